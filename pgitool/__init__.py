@@ -1,0 +1,1 @@
+"""Point geometry images: 3D shapes as small images."""

@@ -1,0 +1,1 @@
+"""Sampling, layouts and distances in NumPy and Numba."""

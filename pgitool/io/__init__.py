@@ -1,0 +1,1 @@
+"""Shape files and the folders that hold them."""

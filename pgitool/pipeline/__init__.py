@@ -1,0 +1,1 @@
+"""Sampling and encoding as per-shard jobs."""

@@ -1,0 +1,18 @@
+"""How long jobs talk to whoever started them."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+log = logging.getLogger("pgitool")
+"""Choices made on the user's behalf are logged here at INFO; the command line prints them on stderr."""
+
+Advance = Callable[[int], None]
+Progress = Callable[[str, int, str], AbstractContextManager[Advance]]
+"""`with progress(title, total, unit) as advance`, then `advance(n)` from any thread."""
+
+
+@contextmanager
+def silent(title: str, total: int, unit: str) -> Iterator[Advance]:
+    """The Progress that shows nothing."""
+    yield lambda done: None
