@@ -1,0 +1,125 @@
+"""The `direct` layout: points onto a grid, so that neighbouring pixels are near in space.
+
+Points are ranked onto the grid along two principal axes. Each round then blurs the image into a target
+and swaps pairs of pixels where that brings both nearer the target, over a radius that shrinks.
+"""
+
+import math
+
+import numpy as np
+
+from pgitool.errors import PgiError
+from pgitool.geometry.frames import unit_planes
+from pgitool.geometry.jit import kernel
+from pgitool.geometry.lanes import LANES, swap_lanes
+
+ROUNDS = 44
+SWEEPS = 20  # a round
+FIRST_RADIUS = 0.25  # of the image's side
+
+
+def smallest_side(count: int) -> int:
+    """The side of the smallest square image that holds `count` points."""
+    return math.isqrt(count - 1) + 1
+
+
+def require_room(count: int, side: int) -> None:
+    """Refuse a resolution at which some of `count` points would have no pixel."""
+    if side * side < count:
+        raise PgiError(
+            f"{count} points do not fit in {side}×{side} pixels; "
+            f"use a resolution of {smallest_side(count)} or more"
+        )
+
+
+def grid_layout(points: np.ndarray, side: int | None = None, seed: int = 0) -> np.ndarray:
+    """A [side, side] image of rows of the [P, 3] `points`, in which every row appears at least once."""
+    planes, _ = unit_planes(points)
+    tight = smallest_side(len(points))
+    side = side or tight
+    require_room(len(points), side)
+    index = _ranked(planes, tight)
+    state = np.empty((4, tight * tight), np.float32)
+    state[:3], state[3] = planes[:, index], index
+    radii = np.geomspace(max(FIRST_RADIUS * tight, 1.0), 1.0, ROUNDS)
+    _smooth(state, tight, radii, np.random.default_rng(seed).random((ROUNDS, SWEEPS, 2)))
+    enlarge = np.arange(side) * tight // side
+    return state[3].astype(np.int64).reshape(tight, tight)[enlarge[:, None], enlarge]
+
+
+def _ranked(planes: np.ndarray, side: int) -> np.ndarray:
+    """Rows of the image follow the longest axis and columns the next; spare pixels repeat points evenly."""
+    centred = planes - planes.mean(axis=1, keepdims=True, dtype=np.float64)
+    axes = np.linalg.eigh(np.einsum("ip,jp->ij", centred, centred))[1]
+    down, across = np.einsum("ia,ip->ap", axes[:, :0:-1], centred)
+    count = planes.shape[1]
+    rows = np.argsort(down)[np.arange(side * side) * count // (side * side)].reshape(side, side)
+    return np.take_along_axis(rows, np.argsort(across[rows], axis=1), axis=1).ravel()
+
+
+@kernel
+def _blur_down(source: np.ndarray, out: np.ndarray, side: int, radius: int, total: np.ndarray) -> None:
+    """Box-blur three planes along their columns, mirrored at the borders."""
+    width = np.uint64(side)
+    for plane in range(3):
+        values, means = source[plane], out[plane]
+        total[:] = 0
+        for y in range(-radius, radius + 1):
+            row = np.uint64(min(abs(y), side - 1) * side)
+            for x in range(width):
+                total[x] += values[row + x]
+        for y in range(side):
+            here = np.uint64(y * side)
+            enters = np.uint64(max(side - 1 - abs(side - 2 - y - radius), 0) * side)
+            leaves = np.uint64(min(abs(y - radius), side - 1) * side)
+            for x in range(width):
+                means[here + x] = total[x]
+                total[x] += values[enters + x] - values[leaves + x]
+
+
+@kernel
+def _transpose(source: np.ndarray, out: np.ndarray, side: int) -> None:
+    width = np.uint64(side)
+    for plane in range(len(source)):
+        values, turned = source[plane], out[plane]
+        for y in range(width):
+            for x in range(width):
+                turned[y * width + x] = values[x * width + y]
+
+
+@kernel
+def sweep_pairs(state: np.ndarray, target: np.ndarray, offset: int) -> None:
+    """Offer every pixel of the flattened image one swap with the pixel `offset` further on."""
+    size = state.shape[1]
+    if LANES <= offset <= size - LANES:
+        for first in range(0, size - offset, LANES):
+            first = min(first, size - offset - LANES)
+            swap_lanes(state, target, first, first + offset)
+        return
+    for a in range(size - offset):  # images too small for whole vectors
+        b, dot = a + offset, np.float32(0)
+        for plane in range(3):
+            dot += (state[plane, a] - state[plane, b]) * (target[plane, a] - target[plane, b])
+        if dot < 0:
+            for plane in range(4):
+                state[plane, a], state[plane, b] = state[plane, b], state[plane, a]
+
+
+@kernel
+def _smooth(state: np.ndarray, side: int, radii: np.ndarray, draws: np.ndarray) -> None:
+    """An even number of rounds. Each transposes the image, so that swaps between rows serve both axes."""
+    other = np.empty_like(state)
+    target, spare = np.empty((3, side * side), np.float32), np.empty((3, side * side), np.float32)
+    total = np.empty(side, np.float32)
+    for turn in range(len(radii)):
+        radius = int(radii[turn] + 0.5)
+        _blur_down(state, target, side, radius, total)
+        _transpose(target, spare, side)
+        _blur_down(spare, target, side, radius, total)
+        _transpose(state, other, side)
+        state, other = other, state
+        reach = min(2 * radii[turn] + 1, side - 1)
+        for sweep in range(draws.shape[1]):
+            down = 1 + int(draws[turn, sweep, 0] ** 2 * reach)
+            across = int(np.rint((2 * draws[turn, sweep, 1] - 1) * reach))
+            sweep_pairs(state, target, max(down * side + across, 1))

@@ -1,0 +1,17 @@
+"""Nearest-neighbour search, in any number of dimensions and without an all-pairs matrix."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+
+def nearest(points: np.ndarray, queries: np.ndarray, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Distances to, and rows of, the `k` nearest `points` of each query: two [Q, k] arrays, nearest first."""
+    distance, row = KDTree(points, balanced_tree=False, compact_nodes=False).query(queries, k)
+    return distance.reshape(-1, k), row.reshape(-1, k)
+
+
+def nearest_other(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distance to, and the row of, each point's nearest other point: two [P] arrays."""
+    distance, row = nearest(points, points, 2)
+    # A point with an exact twin may come second in its own list.
+    return distance[:, 1], np.where(row[:, 1] == np.arange(len(points)), row[:, 0], row[:, 1])
