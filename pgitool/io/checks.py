@@ -1,0 +1,127 @@
+"""Raw arrays to valid shapes. Every reader ends here."""
+
+import numpy as np
+
+from pgitool.errors import ShapeError
+from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.io.limits import MAX_COORDINATE, MAX_FACES, MAX_POINTS, check_limit
+from pgitool.io.polygons import triangulate
+from pgitool.io.problems import damaged
+
+_FLAT = 8 * np.finfo(np.float64).eps  # Relative rounding of a coordinate, with room for the arithmetic.
+
+
+def make_mesh(
+    vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray | None = None, base: int = 0
+) -> Mesh:
+    """A mesh from triangles [F, 3], or from polygons' corners end to end and their `sizes`.
+
+    `base` is the number that the file gives to its first vertex.
+    """
+    check_limit(len(vertices), MAX_POINTS, "vertices")
+    check_limit(len(corners if sizes is None else sizes), MAX_FACES, "faces")
+    vertices = _doubles(vertices)
+    corners = _indices(corners, len(vertices), base)
+    if not _in_range(vertices):
+        good = (np.abs(vertices) <= MAX_COORDINATE).all(axis=1)
+        if len(bad := corners[~good[corners]]):
+            raise damaged(
+                f"vertex {bad[0] + base:,} is used by a face but is NaN, infinite "
+                f"or beyond {MAX_COORDINATE:g}: {vertices[bad[0]].tolist()}"
+            )
+    all_triangles = sizes is None or (sizes == 3).all()
+    faces = (
+        corners.reshape(-1, 3) if sizes is None or all_triangles else triangulate(vertices, corners, sizes)
+    )
+    if not _has_area(vertices, faces):
+        raise ShapeError("no face has any area, so there is no surface; export it again as a mesh or points")
+    return Mesh(vertices, faces)
+
+
+def make_cloud(
+    points: np.ndarray, normals: np.ndarray | None = None, colors: np.ndarray | None = None
+) -> Cloud:
+    """A cloud of the finite `points`. Normals are kept if most have a direction; the others become zero."""
+    check_limit(len(points), MAX_POINTS, "points")
+    points = _doubles(points)
+    if not _in_range(points):
+        keep = np.isfinite(points).all(axis=1)
+        points = points[keep]
+        normals = None if normals is None else normals[keep]
+        colors = None if colors is None else colors[keep]
+        if not _in_range(points):
+            raise damaged(f"has coordinates beyond {MAX_COORDINATE:g}")
+    if not len(points):
+        raise ShapeError("holds no finite points; export it again")
+    if points[0].tolist() == points[-1].tolist() and (points == points[0]).all():
+        raise ShapeError(f"all {len(points):,} points are the same point; export it again")
+    return Cloud(
+        points, None if normals is None else _unit(normals), None if colors is None else _bytes(colors)
+    )
+
+
+def _doubles(array: np.ndarray) -> np.ndarray:
+    """Writable, aligned and contiguous, so that kernels are compiled for one type of array only."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.require(array, np.float64, "CAW")
+
+
+def _in_range(points: np.ndarray) -> bool:
+    return not points.size or bool(points.min() >= -MAX_COORDINATE and points.max() <= MAX_COORDINATE)
+
+
+def _indices(corners: np.ndarray, count: int, base: int) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        indices = corners.astype(np.int32, order="C")
+    exact = bool((indices == corners).all())
+    if base:
+        indices -= base
+    # Seen as unsigned, a negative index is too large.
+    if not exact or (indices.size and indices.view(np.uint32).max() >= count):
+        value = corners[(indices + base != corners) | (indices.view(np.uint32) >= count)][0]
+        if not np.isfinite(value) or value != np.floor(value):
+            raise damaged("a face has an index that is not a whole number")
+        raise damaged(
+            f"a face uses vertex {value:.0f}, but the file has {count:,} vertices, numbered from {base}"
+        )
+    return indices
+
+
+def _has_area(vertices: np.ndarray, faces: np.ndarray) -> bool:
+    start, step = 0, 8  # The first few faces nearly always settle it.
+    while start < len(faces):
+        points = vertices[faces[start : start + step]]
+        edges = points[:, 1:] - points[:, :1]
+        outer = edges[:, 0, :, None] * edges[:, 1, None, :]
+        areas = np.abs(outer - outer.transpose(0, 2, 1)).max(axis=(1, 2))
+        if (areas > _FLAT * np.abs(edges).max(axis=(1, 2)) * np.abs(points).max(axis=(1, 2))).any():
+            return True
+        start, step = start + step, min(step * 8, 2**17)
+    return False
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    """Euclidean lengths [P]; infinite where they overflow."""
+    vectors = _doubles(vectors)
+    return np.sqrt(np.einsum("pk,pk->p", vectors, vectors))
+
+
+def _unit(normals: np.ndarray) -> np.ndarray | None:
+    length = lengths(normals)
+    usable = np.isfinite(length) & (length > 0)
+    if 2 * np.count_nonzero(usable) <= len(usable):
+        return None
+    unit = np.zeros(normals.shape, np.float32)
+    with np.errstate(invalid="ignore"):
+        return np.divide(normals, length[:, None], out=unit, where=usable[:, None], casting="same_kind")
+
+
+def _bytes(colors: np.ndarray) -> np.ndarray | None:
+    """Colours as uint8, from fractions, bytes or 16-bit values; None if they are none of these."""
+    if colors.dtype == np.uint8:
+        return np.array(colors, order="C")
+    colors = _doubles(colors)
+    top = colors.max()
+    if not (colors.min() >= 0 and top < 2**16):
+        return None
+    return np.rint(colors * (255 if top <= 1 else 1 if top <= 255 else 1 / 257)).astype(np.uint8)

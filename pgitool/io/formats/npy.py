@@ -1,0 +1,71 @@
+"""NumPy's single arrays."""
+
+import io
+import math
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import format as npy
+
+from pgitool.errors import ShapeError
+from pgitool.geometry.shapes import Cloud, Shape
+from pgitool.io.columns import record_cloud, unnamed_cloud
+from pgitool.io.limits import MAX_HEADER_BYTES
+from pgitool.io.problems import check_complete, damaged, decoding
+
+_WIDEST = 16  # Wider arrays are images, features or matrices.
+
+
+def read(data: bytes, path: Path) -> Shape:
+    return array_cloud(parse_array(data))
+
+
+def parse_array(data: bytes) -> np.ndarray:
+    """A read-only view of an .npy file's array. Unlike `numpy.load`, it checks the size before allocating."""
+    if not data.startswith(npy.MAGIC_PREFIX):
+        raise ShapeError("is not a NumPy array file; write it with numpy.save")
+    length_end = 10 if data[6:7] == b"\x01" else 12
+    start = length_end + int.from_bytes(data[8:length_end], "little")
+    shape, fortran, dtype = _header(data[: min(start, MAX_HEADER_BYTES)])
+    count = math.prod(shape)
+    check_complete((len(data) - start) // dtype.itemsize, count, "values")
+    with decoding("NumPy data"):
+        return np.frombuffer(data, dtype, count, start).reshape(shape, order="F" if fortran else "C")
+
+
+@lru_cache(maxsize=64)  # Parsing the header costs more than the rest, and a data set's files share theirs.
+def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    with decoding("NumPy data"):
+        stream = io.BytesIO(header)
+        first = npy.read_magic(stream) == (1, 0)
+        shape, fortran, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)
+    if dtype.hasobject:
+        raise ShapeError("holds pickled Python objects, which are never loaded; save a plain numeric array")
+    if not dtype.itemsize or min(shape, default=0) < 0:
+        raise damaged("has a damaged header")
+    return shape, fortran, dtype
+
+
+def as_table(array: np.ndarray) -> np.ndarray:
+    """Numbers as [P, columns], from that or its transpose, alone or as a batch of one."""
+    shape = array.shape
+    if array.dtype.kind not in "fiu":
+        raise ShapeError(f"holds {array.dtype} values, not coordinates; save an array of real numbers")
+    while array.ndim > 2 and len(array) == 1:
+        array = array[0]
+    if array.ndim == 2 and array.shape[1] > _WIDEST:
+        array = array.T
+    if array.ndim != 2 or not 3 <= array.shape[1] <= _WIDEST:
+        raise ShapeError(
+            f"holds an array of shape {shape}, not (points, 3 to {_WIDEST}); "
+            "save one cloud a file, or a set of clouds as HDF5"
+        )
+    return array
+
+
+def array_cloud(array: np.ndarray) -> Cloud:
+    names = array.dtype.names
+    if names and all(array.dtype[name].kind in "fiu" for name in names):
+        return record_cloud(array.ravel())
+    return unnamed_cloud(as_table(array))

@@ -1,0 +1,67 @@
+"""Wording for what goes wrong in many formats: a cause, a semicolon, and what to do next."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pgitool.errors import ShapeError
+
+_IMPOSTORS = (
+    (rb"version https://git-lfs", "is a Git LFS pointer, not the data; run `git lfs pull`"),
+    (rb"(\.\./)*(\.git)?/annex/objects/", "is a git-annex pointer, not the data; run `git annex get`"),
+    (rb"(?i:<!doctype html|<html|<head|<body)", "is an HTML page, not a shape; download the raw file"),
+    (rb"<\?xml", "is an XML page, not a shape; download the raw file"),
+    (rb"\x1f\x8b\x08", "is compressed with gzip; unpack it first"),
+)
+_IMPOSTOR = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*(?:%s)"
+    % b"|".join(b"(?P<p%d>%s)" % (number, pattern) for number, (pattern, _) in enumerate(_IMPOSTORS))
+)
+
+
+def impostor(head: bytes) -> str | None:
+    """What is wrong with a file that starts with `head` and stands where the data should be, if anything."""
+    if not head:
+        return "the file is empty; copy or export it again"
+    match = _IMPOSTOR.match(head, 0, 512)
+    return _IMPOSTORS[int(str(match.lastgroup)[1:])][1] if match else None
+
+
+def damaged(cause: str) -> ShapeError:
+    return ShapeError(f"{cause}; mend the file or export it again")
+
+
+def cut_off(detail: str) -> ShapeError:
+    return ShapeError(f"the file is cut off ({detail}); copy or download it again")
+
+
+def check_complete(found: int, declared: int, what: str) -> None:
+    if found < declared:
+        raise cut_off(f"it holds {max(found, 0):,} of the {declared:,} {what} that it declares")
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Around a library's parser, which may raise any type of error on a damaged file."""
+    try:
+        yield
+    except (ShapeError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        detail = " ".join(str(error).split())[:200].replace(";", ",")
+        raise damaged(f"is cut off or not valid {kind} ({type(error).__name__}: {detail})") from error
+
+
+@contextmanager
+def blaming(path: str | Path) -> Iterator[None]:
+    """Turn every failure to read `path` into a ShapeError that starts with it."""
+    try:
+        yield
+    except ShapeError as error:
+        raise ShapeError(f"{path}: {error}") from error
+    except OSError as error:
+        cause = error.strerror or error
+        raise ShapeError(f"{path}: cannot be read ({cause}); check the path and its permissions") from error
+    except MemoryError as error:
+        raise ShapeError(f"{path}: does not fit in memory; use fewer workers or thin the file") from error

@@ -1,0 +1,98 @@
+"""Shape files to meshes and clouds."""
+
+import hashlib
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from pgitool.errors import ShapeError
+from pgitool.geometry.shapes import Shape
+from pgitool.io.files import file_bytes
+from pgitool.io.problems import blaming, impostor
+
+
+class Format(NamedTuple):
+    """A module of `pgitool.io.formats`, imported when its first file is read.
+
+    It has `read(data, path) -> Shape`, and `linked(data, path) -> list[bytes]` if its files refer to others.
+    A packed format's has `arrays(path, item)`, `build(arrays)` and `contents(path)` instead.
+    """
+
+    module: str
+    up: str = "z"
+    packed: bool = False
+
+    def load(self) -> ModuleType:
+        return import_module(f"pgitool.io.formats.{self.module}")
+
+
+READERS: dict[str, Format] = {
+    ".npy": Format("npy"),
+    ".off": Format("off"),
+}
+
+
+def read_shape(path: str | Path, item: int = 0) -> Shape:
+    """The shape in a file, or shape number `item` of a packed file. Raises ShapeError for a bad file."""
+    with blaming(path):
+        return _open(Path(path), item).shape()
+
+
+def load_shape(path: str | Path, item: int = 0) -> tuple[Shape, str]:
+    """The shape and its content hash, from one reading of the file."""
+    with blaming(path):
+        content = _open(Path(path), item)
+        return content.shape(), content.hash()
+
+
+def content_hash(path: str | Path, item: int = 0) -> str:
+    """SHA-256 of the file's bytes and then those of its buffers, or of a packed item's arrays."""
+    with blaming(path):
+        return _open(Path(path), item).hash()
+
+
+def default_up(path: str | Path) -> str:
+    """The up axis that the file's format prescribes, or z."""
+    known = READERS.get(Path(path).suffix.lower())
+    return known.up if known else "z"
+
+
+class _File:
+    def __init__(self, reader: ModuleType, path: Path) -> None:
+        self.reader, self.path, self.data = reader, path, file_bytes(path)
+
+    def shape(self) -> Shape:
+        if problem := impostor(self.data):
+            raise ShapeError(problem)
+        return self.reader.read(self.data, self.path)
+
+    def hash(self) -> str:
+        digest = hashlib.sha256(self.data)
+        if hasattr(self.reader, "linked") and not impostor(self.data):
+            for buffer in self.reader.linked(self.data, self.path):
+                digest.update(buffer)
+        return digest.hexdigest()
+
+
+class _Item:
+    def __init__(self, reader: ModuleType, path: Path, item: int) -> None:
+        self.reader, self.arrays = reader, reader.arrays(path, item)
+
+    def shape(self) -> Shape:
+        return self.reader.build(self.arrays)
+
+    def hash(self) -> str:
+        return hashlib.sha256(b"".join(array.tobytes() for array in self.arrays)).hexdigest()
+
+
+def _open(path: Path, item: int) -> _File | _Item:
+    known = READERS.get(path.suffix.lower())
+    if known is None:
+        file_bytes(path, 0)  # Being missing or a folder is the better explanation.
+        raise ShapeError(f"is not of a known format; convert it to one of {', '.join(sorted(READERS))}")
+    if known.packed:
+        return _Item(known.load(), path, item)
+    if item:
+        raise ShapeError(f"holds one shape, so there is no item {item}; ask for item 0")
+    return _File(known.load(), path)

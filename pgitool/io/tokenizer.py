@@ -1,0 +1,151 @@
+"""The kernel that turns text into rows of numbers, for every text format."""
+
+import numpy as np
+
+from pgitool.geometry.jit import kernel
+
+# What a byte means. Those from SUFFIX up end a number.
+PLAIN, SUFFIX, QUOTE, COMMENT, JOIN, SPACE, DELIMITER, NEWLINE = range(8)
+
+WORD = np.inf
+"""The value of a field that is empty or not a number. Infinite numbers are given as NaN."""
+
+_POWERS = np.array([float(f"1e{exponent}") for exponent in range(309)])
+# Unsigned throughout: Numba tests every signed index for wrapping, and turns mixed signs into floats.
+_U = np.uint64
+_0, _1, _2, _10, _ZERO = _U(0), _U(1), _U(2), _U(10), _U(ord("0"))
+_FULL = _U(10**18)
+_MINUS, _PLUS, _DOT, _HASH, _CR, _LF, _E, _PAREN = b"-+.#\r\ne("
+_LOWER = 0x20
+_NAN, _INF = int.from_bytes(b"nan"), int.from_bytes(b"inf")
+
+
+@kernel
+def _word_value(text: np.ndarray, start: int, stop: int) -> float:
+    """NaN for the ways in which C libraries print what is not finite (nan, -inf, 1.#IND), else WORD."""
+    if text[start] == _MINUS or text[start] == _PLUS:
+        start += 1
+    if stop - start < 3:
+        return WORD
+    if text[start + 1] == _DOT and text[start + 2] == _HASH:
+        return np.nan
+    key = (text[start] | _LOWER) << 16 | (text[start + 1] | _LOWER) << 8 | text[start + 2] | _LOWER
+    if key == _NAN and (stop - start == 3 or text[start + 3] == _PAREN):
+        return np.nan
+    return np.nan if key == _INF and (stop - start == 3 or stop - start == len("infinity")) else WORD
+
+
+@kernel
+def tokenize(
+    text: np.ndarray,  # [B] uint8
+    start: int,
+    meaning: np.ndarray,  # [256] uint8
+    decimal: int,
+    values: np.ndarray,  # [T] float64, written
+    widths: np.ndarray,  # [R] int32, written
+    offsets: np.ndarray,  # [R] int64, written
+) -> tuple[int, int, int]:
+    """Read whole rows until the text ends or an output is full; return the next byte, values and rows.
+
+    Rows without fields are skipped, as are empty fields at the end of a row. A number is exact if it has at
+    most 15 digits and a power of ten within ±22, and within two units of the last place otherwise.
+    """
+    at, end, room = _U(start), _U(len(text)), _U(len(values))
+    count, row = _0, _0
+    while at < end and row < _U(len(widths)):
+        line, first, delimiters, quoted = at, count, _0, False
+        while at < end:
+            kind = meaning[text[at]]
+            if kind > SUFFIX:
+                at += _1
+                if kind == SPACE:
+                    continue
+                if kind == NEWLINE:
+                    break
+                if kind == DELIMITER:
+                    delimiters += _1
+                    quoted = False
+                elif kind == QUOTE:
+                    quoted = not quoted
+                elif kind == JOIN:
+                    while at < end and (meaning[text[at]] == SPACE or text[at] == _CR):
+                        at += _1
+                    if at < end and text[at] == _LF:
+                        at += _1
+                elif count == first or not (quoted or delimiters):  # A cell such as #ff0000 is no comment.
+                    while at < end and meaning[text[at]] != NEWLINE:
+                        at += _1
+                continue
+
+            if delimiters:
+                empty = delimiters if count == first else delimiters - _1
+                while empty and count < room:
+                    values[count] = WORD
+                    count += _1
+                    empty -= _1
+                delimiters = _0
+            if count == room:
+                return np.int64(line), np.int64(first), np.int64(row)
+            if count == first:
+                offsets[row] = at
+
+            token = at
+            negative = text[at] == _MINUS
+            at += _U(negative | (text[at] == _PLUS))
+            mantissa, exponent, digits_at = _0, 0, at
+            while at < end and _U(text[at]) - _ZERO < _10:
+                if mantissa < _FULL:
+                    mantissa = mantissa * _10 + (_U(text[at]) - _ZERO)
+                else:
+                    exponent += 1
+                at += _1
+            if at < end and text[at] == decimal:
+                at += _1
+                digits_at += _1
+                while at < end and _U(text[at]) - _ZERO < _10:
+                    if mantissa < _FULL:
+                        mantissa = mantissa * _10 + (_U(text[at]) - _ZERO)
+                        exponent -= 1
+                    at += _1
+            number = at > digits_at
+            if at + _1 < end and text[at] | _LOWER == _E:
+                sign = -1 if text[at + _1] == _MINUS else 1
+                at += _2 if sign < 0 or text[at + _1] == _PLUS else _1
+                power, digits_at = 0, at
+                while at < end and _U(text[at]) - _ZERO < _10:
+                    power = min(power * 10 + np.int64(_U(text[at]) - _ZERO), 10**15)
+                    at += _1
+                number &= at > digits_at
+                exponent += sign * power
+
+            value = np.float64(mantissa)
+            if exponent < 0:
+                value /= _POWERS[min(-exponent, 308)]
+                if exponent < -308:
+                    value /= _POWERS[min(-exponent - 308, 308)]
+            elif exponent > 0:
+                value *= _POWERS[min(exponent, 308)]
+                if value == np.inf or (exponent > 308 and mantissa):
+                    value = np.nan
+            value = -value if negative else value
+
+            kind = meaning[text[at]] if at < end else NEWLINE
+            if not number or kind < SPACE or quoted:
+                if kind == COMMENT:
+                    number &= text[at - _1] != _DOT
+                elif kind == PLAIN or (quoted and kind != QUOTE):
+                    number = False
+                if not number or kind == SUFFIX:
+                    while at < end:
+                        kind = meaning[text[at]]
+                        if kind == NEWLINE or (kind == QUOTE if quoted else kind >= JOIN):
+                            break
+                        at += _1
+                if not number:
+                    value = _word_value(text, np.int64(token), np.int64(at))
+            values[count] = value
+            count += _1
+        if count > first:
+            widths[row] = count - first
+            row += _1
+    return np.int64(at), np.int64(count), np.int64(row)
