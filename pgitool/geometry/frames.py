@@ -5,8 +5,6 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.jit import kernel
 
-AXES = ("x", "y", "z")
-
 TO_Z_UP = np.array(
     [
         [[0, 0, -1], [0, 1, 0], [1, 0, 0]],

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgitool.errors import PgiError
 from pgitool.geometry.farthest import farthest_points
 from pgitool.geometry.poisson import poisson_select
 from pgitool.geometry.shapes import Mesh, Shape
 from pgitool.geometry.surface import Surface
+from pgitool.settings import METHODS, check_choice
 
-METHODS = ("poisson", "fps", "random")
 CANDIDATES = 12  # drawn on a mesh for each point that `poisson` or `fps` keeps
 
 
@@ -29,8 +28,7 @@ def sample_shape(
     shape: Shape | Surface, points: int = 1024, method: str = "poisson", seed: int | tuple[int, ...] = 0
 ) -> Sample:
     """Sample exactly `points` points. Pass a `Surface` to sample one mesh many times."""
-    if method not in METHODS:
-        raise PgiError(f"unknown sampling method {method!r}; choose from {', '.join(METHODS)}")
+    check_choice("sampling method", method, METHODS)
     rng = np.random.default_rng(seed)
     if isinstance(shape, Mesh):
         shape = Surface(shape)

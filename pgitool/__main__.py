@@ -1,0 +1,3 @@
+from pgitool.cli.main import main
+
+main()

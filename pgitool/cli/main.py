@@ -1,0 +1,102 @@
+"""The `pgitool` command. It imports a subcommand's module only to run it or to list it."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from pgitool.cli.output import printable, show_messages
+from pgitool.errors import PgiError
+
+COMMANDS = {
+    "sample": "pgitool.cli.data:sample",
+    "encode": "pgitool.cli.data:encode",
+    "train": "pgitool.cli.main:train",
+    "eval": "pgitool.cli.main:evaluate",
+    "info": "pgitool.cli.data:info",
+    "verify": "pgitool.cli.data:verify",
+}
+TRAIN = {
+    "cls": "pgitool.cli.cls:train_cls",
+}
+EVAL = {
+    "cls": "pgitool.cli.cls:eval_cls",
+}
+
+
+class LazyGroup(click.Group):
+    def __init__(self, *args: Any, lazy: dict[str, str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.lazy = lazy
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.lazy)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.lazy:
+            return None
+        module, name = self.lazy[cmd_name].split(":")
+        return getattr(import_module(module), name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PgiError as error:
+            raise click.ClickException(printable(str(error))) from error
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{where}{error.strerror or error}")) from error
+        except MemoryError as error:
+            raise click.ClickException("out of memory; try fewer --workers, points or pixels") from error
+
+
+@click.group(cls=LazyGroup, lazy=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pgitool")
+def cli() -> None:
+    """Turn 3D shapes into point geometry images, and train light 2D networks on them.
+
+    \b
+    Example:
+      pgitool sample meshes/ out.zarr
+      pgitool encode
+      pgitool train cls
+      pgitool eval cls
+    """
+    show_messages()
+
+
+@click.group(cls=LazyGroup, lazy=TRAIN)
+def train() -> None:
+    """Train a network on a store.
+
+    \b
+    Example:
+      pgitool train cls out.zarr
+    """
+
+
+@click.group(cls=LazyGroup, lazy=EVAL)
+def evaluate() -> None:
+    """Score a network on a store's test shapes.
+
+    \b
+    Example:
+      pgitool eval cls out.zarr
+    """
+
+
+def main() -> None:
+    # Kernels run on our own threads; a BLAS pool under each of them would only fight for the cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        cli(prog_name="pgitool")
+    except SystemExit as stop:
+        if isinstance(stop.__context__, click.Abort):
+            # Ctrl-C. A normal exit would wait for the threads, and every write is safe to cut off.
+            sys.stderr.flush()
+            os._exit(130)
+        raise

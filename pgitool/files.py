@@ -1,0 +1,50 @@
+"""Writing that survives a kill, and locks that die with their process."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pgitool.errors import PgiError
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace `path` in one step, so that a reader finds the old content or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(lock: Path, what: Path) -> Iterator[None]:
+    """Hold the file `lock` on behalf of the folder `what`, or refuse at once."""
+    from filelock import FileLock, Timeout
+
+    held = FileLock(lock, blocking=False)
+    try:
+        held.acquire()
+    except Timeout:
+        raise PgiError(f"another process is writing to {what}; wait until it ends") from None
+    try:
+        yield
+    finally:
+        held.release()
+
+
+def whereabouts(target: Path, holder: Path) -> dict[str, str]:
+    """How the folder `holder` records `target`, so that either can be found after both moved together."""
+    target = target.resolve()
+    same_drive = target.anchor == holder.resolve().anchor
+    relative = Path(os.path.relpath(target, holder.resolve())) if same_drive else target
+    return {"path": str(target), "relative": relative.as_posix()}
+
+
+def places(record: dict[str, str], holder: Path) -> tuple[Path, Path]:
+    """Where a target recorded by `whereabouts` may be now, likeliest first."""
+    return (holder.resolve() / record["relative"]).resolve(), Path(record["path"])

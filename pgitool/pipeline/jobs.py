@@ -1,0 +1,60 @@
+"""Running per-shard jobs on threads."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+from pgitool.report import Advance
+from pgitool.settings import MAX_WORKERS, check_range
+
+Result = TypeVar("Result", covariant=True)
+
+
+class ShardJob(Protocol[Result]):
+    """The work on one shard. Nothing is written before `commit`, and no other job writes this shard."""
+
+    def parts(self) -> list[Callable[[], int]]:
+        """Read the shard and return the work left. Parts may run at once; each returns its count of rows."""
+
+    def commit(self) -> Result:
+        """Write the shard, if the parts changed it."""
+
+
+def worker_count(workers: int | None) -> int:
+    """`workers`, or by default the cores that this process may use."""
+    if workers is not None:
+        check_range("workers", workers, 1, MAX_WORKERS)
+        return workers
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_jobs(jobs: Iterable[ShardJob[Result]], workers: int, advance: Advance) -> list[Result]:
+    """Run the parts on `workers` threads while this thread, alone, reads and writes the shards.
+
+    Only the shards that keep the threads busy are in memory, and an interrupt leaves no writer behind.
+    """
+    results: list[Result] = []
+    started: deque[tuple[ShardJob[Result], list[Future[None]]]] = deque()
+
+    def finish_oldest() -> None:
+        job, futures = started.popleft()
+        for future in futures:
+            future.result()
+        results.append(job.commit())
+
+    def run(part: Callable[[], int]) -> None:
+        advance(part())
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for job in jobs:
+            started.append((job, [pool.submit(run, part) for part in job.parts()]))
+            while len(started) > workers + 1 or sum(len(f) for _, f in list(started)[1:]) >= workers:
+                finish_oldest()
+        while started:
+            finish_oldest()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return results

@@ -1,0 +1,75 @@
+"""The settings that a store records, with their limits. Light enough for `--help` to import."""
+
+from dataclasses import dataclass
+
+from pgitool.errors import PgiError
+
+METHODS = ("poisson", "fps", "random")
+AXES = ("x", "y", "z")
+SPLITS = ("train", "val", "test")
+RESAMPLINGS = ("lossless", "nearest")
+
+MIN_POINTS, MAX_POINTS = 4, 1 << 20
+MIN_RESOLUTION, MAX_RESOLUTION = 2, 2048
+MAX_DRAWS = 256
+MAX_SEED = 2**32 - 1
+MAX_WORKERS = 1024
+MAX_EPOCHS = 100_000
+
+
+def check_range(name: str, value: int, low: int, high: int) -> None:
+    if not low <= value <= high:
+        raise PgiError(f"{name} must be between {low} and {high}, not {value}")
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise PgiError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How every shape of a store was turned into points."""
+
+    points: int = 1024
+    method: str = "poisson"
+    draws: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_range("points", self.points, MIN_POINTS, MAX_POINTS)
+        check_choice("sampling method", self.method, METHODS)
+        check_range("draws", self.draws, 1, MAX_DRAWS)
+        check_range("seed", self.seed, 0, MAX_SEED)
+
+    def options(self) -> str:
+        return f"--points {self.points} --method {self.method} --draws {self.draws} --seed {self.seed}"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How points were turned into images."""
+
+    mode: str
+    resolution: int
+    resample: str = "lossless"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_range("resolution", self.resolution, MIN_RESOLUTION, MAX_RESOLUTION)
+        check_choice("resampling", self.resample, RESAMPLINGS)
+        check_range("seed", self.seed, 0, MAX_SEED)
+
+    @property
+    def default_name(self) -> str:
+        return f"{self.mode}-{self.resolution}" + ("" if self.resample == "lossless" else "-nearest")
+
+    def options(self, name: str) -> str:
+        """The options of `pgitool encode` that make this encoding under `name`."""
+        words = f"--mode {self.mode} --resolution {self.resolution}"
+        words += f" --resample {self.resample}" * (self.resample != "lossless")
+        return (
+            words
+            + f" --seed {self.seed}" * (self.seed != 0)
+            + f" --name {name}" * (name != self.default_name)
+        )

@@ -1,0 +1,130 @@
+"""The arrays and attributes of format version 1."""
+
+import json
+import zlib
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pgitool.errors import StoreError
+from pgitool.files import write_whole
+
+VERSION = 1
+MAX_SHARD_ROWS = 256
+SHARD_BYTES = 32 << 20  # of the widest array, before compression
+CHUNK_BYTES = 1 << 20
+
+NONE = -1  # no label, no split
+TRAIN, VAL, TEST = 0, 1, 2
+
+IDENTITY = ("name", "source", "item", "draw")
+
+Rows = dict[str, np.ndarray]
+"""Arrays of equal length, by column name."""
+
+
+class Status(IntEnum):
+    UNWRITTEN = 0
+    GOOD = 1
+    FAILED = 2
+    REMOVED = 3
+
+
+@dataclass(frozen=True)
+class Column:
+    """One array of a table. Its name is the last part of its path."""
+
+    path: str
+    dtype: Any
+    fill: Any = 0
+    shape: tuple[int, ...] = ()  # of one row
+    optional: bool = False  # made when the first row needs it
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def row_bytes(self) -> int:
+        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+    def blank(self, rows: int) -> np.ndarray:
+        dtype = np.dtypes.StringDType() if self.dtype is str else self.dtype
+        return np.full((rows, *self.shape), self.fill, dtype)
+
+
+def shape_columns(points: int) -> list[Column]:
+    return [
+        Column("shapes/name", str, ""),
+        Column("shapes/source", np.int32, -1),
+        Column("shapes/item", np.int32, -1),
+        Column("shapes/draw", np.int32, -1),
+        Column("shapes/status", np.uint8),
+        Column("shapes/error", str, ""),
+        Column("shapes/hash", str, ""),
+        Column("shapes/digest", np.uint64),
+        Column("shapes/label", np.int32, NONE),
+        Column("shapes/split", np.int8, NONE),
+        Column("shapes/up", np.uint8, 2),
+        Column("shapes/center", np.float64, 0.0, (3,)),
+        Column("shapes/scale", np.float64, 0.0),
+        Column("shapes/area", np.float64, np.nan),
+        Column("shapes/count", np.int32),
+        Column("shapes/has_normal", np.bool_, False),
+        Column("points/xyz", np.float32, 0.0, (points, 3)),
+        Column("points/normal", np.float32, 0.0, (points, 3), optional=True),
+        Column("points/part", np.int16, NONE, (points,), optional=True),
+    ]
+
+
+def image_columns(group: str, points: int, side: int, measures: list[str]) -> list[Column]:
+    return [
+        Column(f"{group}/image", np.float32, 0.0, (side, side, 3)),
+        Column(f"{group}/index", np.uint16 if points <= 1 << 16 else np.uint32, 0, (side, side)),
+        Column(f"{group}/digest", np.uint64),
+        *(Column(f"{group}/{measure}", np.float64, np.nan) for measure in measures),
+    ]
+
+
+def rows_within(size: int, row_bytes: int, most: int) -> int:
+    """The largest power of two of rows, up to `most`, that fit in `size` bytes; at least one."""
+    return min(most, 1 << max((size // row_bytes).bit_length() - 1, 0))
+
+
+def read_header(group: Path, mend: str) -> dict[str, Any]:
+    """The `pgi` attribute of the Zarr group in the folder `group`, checked."""
+    damaged = StoreError(f"{group / 'zarr.json'} is missing or damaged; {mend}")
+    try:
+        header = dict(json.loads((group / "zarr.json").read_bytes())["attributes"]["pgi"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise damaged from error
+    if header.get("version", VERSION) != VERSION:
+        raise StoreError(
+            f"{group} is in format version {header['version']}, and this pgitool reads version {VERSION}; "
+            "upgrade pgitool"
+        )
+    if header.pop("checksum", None) != _checksum(header):
+        raise damaged
+    return header
+
+
+def write_header(group: Path, header: dict[str, Any] | None) -> None:
+    """Make the folder `group` a Zarr group with this `pgi` attribute, keeping attributes that others set."""
+    file = group / "zarr.json"
+    try:
+        before = file.read_bytes()
+        attributes = dict(json.loads(before)["attributes"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        before, attributes = b"", {}
+    if header is not None:
+        attributes["pgi"] = header | {"checksum": _checksum(header)}
+    after = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=2).encode()
+    if after != before:
+        write_whole(file, after)
+
+
+def _checksum(header: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(header, sort_keys=True, separators=(",", ":")).encode())

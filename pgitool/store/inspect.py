@@ -1,0 +1,118 @@
+"""What a store holds, and whether all of it can be read."""
+
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pgitool.errors import StoreError
+from pgitool.report import Progress, silent
+from pgitool.settings import SPLITS
+from pgitool.store.format import NONE, Status
+from pgitool.store.store import Store, open_store
+from pgitool.store.table import ShardError, Table
+
+
+@dataclass(frozen=True)
+class Problem:
+    what: str
+    mend: str
+    shapes: list[str] = field(default_factory=list)  # those affected, where their names can be read
+
+
+def encoding_measures(store: Store, name: str) -> dict[str, float]:
+    """The means of an encoding's measures over the good rows, and `lost_points`, a total."""
+    rows = np.flatnonzero(store.good)
+    names = [
+        column for column in store.image_table(name).arrays if column not in ("image", "index", "digest")
+    ]
+    measures = store.read_images(name, names, rows)
+    lost = np.rint((1 - measures["coverage"]) * store.summary["count"][rows]).sum()
+    return {key: float(values.mean()) for key, values in measures.items() if len(rows)} | {
+        "lost_points": int(lost)
+    }
+
+
+def info(store: Store | str | os.PathLike[str] | None = None) -> dict[str, Any]:
+    """Counts by class and split, settings, failed files and the quality of each encoding."""
+    store = open_store(store)
+    rows = store.summary
+    first = rows["draw"] == 0
+    shapes = store.good & first
+
+    def by_split(chosen: np.ndarray) -> dict[str, int]:
+        counts = np.bincount(rows["split"][chosen] - NONE, minlength=len(SPLITS) + 1).tolist()
+        return dict(zip(("none", *SPLITS), counts, strict=True))
+
+    encodings: dict[str, Any] = {}
+    for name in store.encodings:
+        try:
+            encodings[name] = asdict(store.encoding(name)) | encoding_measures(store, name)
+        except StoreError as error:
+            encodings[name] = {"problem": str(error)}
+    failed = np.flatnonzero((rows["status"] == Status.FAILED) & first)
+    return {
+        "store": str(store.path),
+        "version": store.header["version"],
+        "bytes": sum(file.stat().st_size for file in store.path.rglob("*") if file.is_file()),
+        "sampling": asdict(store.sampling),
+        "sources": [str(store.source_path(number)) for number in range(len(store.header["sources"]))],
+        "rows": len(store),
+        "shapes": int(shapes.sum()),
+        "removed": int(((rows["status"] == Status.REMOVED) & first).sum()),
+        "failed": store.read(["error"], failed)["error"].tolist(),
+        "splits": by_split(shapes),
+        "classes": {name: by_split(shapes & (rows["label"] == n)) for n, name in enumerate(store.classes)},
+        "encodings": encodings,
+    }
+
+
+def verify(store: Store | str | os.PathLike[str] | None = None, progress: Progress = silent) -> list[Problem]:
+    """Read every shard against its checksums, and every image against its points. Empty if all is well."""
+    store = open_store(store)
+    problems: list[Problem] = []
+    tables = [store.shapes]
+    for name in store.encodings:
+        try:
+            tables.append(store.image_table(name))
+        except StoreError as error:
+            what, _, mend = str(error).rpartition("; ")
+            problems.append(Problem(what, mend))
+    with progress("Verifying", sum(table.rows for table in tables), "rows") as advance:
+        for table in tables:
+            for shard in table.shards:
+                if problem := _check(store, table, shard):
+                    problems.append(problem)
+                advance(table.size(shard))
+    return problems
+
+
+def _check(store: Store, table: Table, shard: int) -> Problem | None:
+    rows = np.r_[table.span(shard)]
+    try:
+        data = table.read_shard(shard)
+    except ShardError as error:
+        return Problem(error.problem, table.mend, _names(store, rows))
+    if table is store.shapes:
+        return None
+    try:
+        points = store.read(["xyz", "digest", "status"], rows)
+    except ShardError:
+        return None  # reported with the shapes
+    wrong = [
+        at
+        for at in np.flatnonzero(points["status"] == Status.GOOD)
+        if data["digest"][at] != points["digest"][at]
+        or not np.array_equal(data["image"][at], points["xyz"][at].take(data["index"][at], 0, mode="clip"))
+    ]
+    what = f"{len(wrong)} images in shard {shard} of {table.root / table.group} are older than their points"
+    return Problem(what, table.mend, _names(store, rows[wrong])) if wrong else None
+
+
+def _names(store: Store, rows: np.ndarray) -> list[str]:
+    """The names of these rows of one shard, read without its seal, which may be what is lost."""
+    shard = int(rows[0]) // store.shapes.shard_rows
+    names = store.shapes.arrays["name"].read(shard, store.shapes.size(shard))
+    found = [""] * len(rows) if names is None else names[rows % store.shapes.shard_rows].tolist()
+    return [name or f"row {row}" for name, row in zip(found, rows, strict=True)]

@@ -1,0 +1,150 @@
+"""Columns that share their rows, written a shard at a time and trusted only as far as a seal vouches."""
+
+import json
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+
+from pgitool.errors import StoreError
+from pgitool.store.arrays import ShardedArray
+from pgitool.store.format import Column, Rows, write_header
+
+
+class Seal(TypedDict):
+    rows: int
+    pending: list[int]  # rows that a writer set out to change
+    crc32: dict[str, int]  # by column, over the other rows
+
+
+class ShardError(StoreError):
+    """A shard is unfinished or damaged."""
+
+    def __init__(self, problem: str, mend: str) -> None:
+        super().__init__(f"{problem}; {mend}")
+        self.problem = problem
+
+
+class Table:
+    """The arrays `columns` of the store at `root`, sealed in `<group>/seal`. `mend` says how to repair it."""
+
+    def __init__(
+        self, root: Path, group: str, columns: list[Column], rows: int, shard_rows: int, mend: str
+    ) -> None:
+        self.root, self.group, self.rows, self.shard_rows, self.mend = root, group, rows, shard_rows, mend
+        self.arrays = {column.name: ShardedArray(root, column, shard_rows) for column in columns}
+        self._seals = ShardedArray(root, Column(f"{group}/seal", str, ""), 1)
+
+    @property
+    def shards(self) -> range:
+        return range(-(-self.rows // self.shard_rows))
+
+    def span(self, shard: int) -> slice:
+        return slice(shard * self.shard_rows, min((shard + 1) * self.shard_rows, self.rows))
+
+    def size(self, shard: int) -> int:
+        return min(self.shard_rows, self.rows - shard * self.shard_rows)
+
+    def blank(self, rows: int, names: Iterable[str] | None = None) -> Rows:
+        return {name: self.arrays[name].column.blank(rows) for name in names or self.arrays}
+
+    def read_shard(self, shard: int, names: Iterable[str] | None = None) -> Rows:
+        """These columns (default: all that it has) of a finished shard, checked against its seal."""
+        seal = self._seal(shard)
+        if seal is None and self._seals.file(shard).exists():
+            raise ShardError(f"{self._seals.file(shard)} is damaged", self.mend)
+        if seal is None or seal["pending"] or seal["rows"] != self.size(shard):
+            raise ShardError(f"shard {shard} of {self.root / self.group} is unfinished", self.mend)
+        return self._checked(shard, seal, names)
+
+    def read(self, names: list[str], rows: np.ndarray | None = None) -> Rows:
+        """These columns at `rows` (default: all), reading each shard that is needed once."""
+        rows = np.arange(self.rows) if rows is None else np.asarray(rows, dtype=np.int64)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows:
+            raise IndexError(f"{self.root / self.group} has rows 0 to {self.rows - 1}")
+        out = self.blank(len(rows), names)
+        order = np.argsort(rows, kind="stable")
+        shards, starts = np.unique(rows[order] // self.shard_rows, return_index=True)
+        for shard, at in zip(shards.tolist(), np.split(order, starts[1:]), strict=False):
+            for name, values in self.read_shard(shard, names).items():
+                out[name][at] = values[rows[at] % self.shard_rows]
+        return out
+
+    def salvage(self, shard: int) -> tuple[Rows, np.ndarray]:
+        """For a writer: the shard's columns and which rows of them are sound. The others are blank."""
+        size, seal = self.size(shard), self._seal(shard)
+        data = self.blank(size, [name for name, array in self.arrays.items() if not array.column.optional])
+        sound = np.zeros(size, bool)
+        if seal is None or seal["rows"] > size:
+            return data, sound
+        try:
+            found = self._checked(shard, seal, None)
+        except ShardError:
+            return data, sound
+        sound[: seal["rows"]] = True
+        sound[seal["pending"]] = False
+        data = self.blank(size, found)
+        for name, values in found.items():
+            data[name][sound] = values[sound[: seal["rows"]]]
+        return data, sound
+
+    def declare(self) -> None:
+        """Give every array its metadata for `self.rows` rows, and clear what a killed writer left."""
+        for array in [*self.arrays.values(), self._seals]:
+            if not array.column.optional or array.folder.exists():
+                array.declare(len(self.shards) if array is self._seals else self.rows)
+                for partial in array.folder.glob("*.partial"):
+                    partial.unlink()
+        for group in {array.folder.parent for array in self.arrays.values()}:
+            write_header(group, None)
+
+    def write_shard(self, shard: int, data: Rows, kept: np.ndarray) -> None:
+        """Replace a shard. Its rows `kept` are unchanged, and outlive a kill at any moment."""
+        on_disk = self._seal(shard)
+        if kept.any() and on_disk is not None:
+            held = kept[: on_disk["rows"]]
+            self._write_seal(shard, {name: data[name][: len(held)] for name in on_disk["crc32"]}, held)
+        else:
+            self._seals.file(shard).unlink(missing_ok=True)
+        for name, values in data.items():
+            array = self.arrays[name]
+            if not array.exists():
+                array.declare(self.rows)
+            # Zarr reads a sharded file before it replaces it, and stops at a damaged one.
+            if array.wide and not (kept.any() and on_disk is not None and name in on_disk["crc32"]):
+                array.file(shard).unlink(missing_ok=True)
+            array.write(shard, values)
+        self._write_seal(shard, data, np.ones(len(kept), bool))
+
+    def _seal(self, shard: int) -> Seal | None:
+        text = self._seals.read(shard, 1)
+        return json.loads(text[0]) if text is not None and text[0] else None
+
+    def _write_seal(self, shard: int, data: Rows, done: np.ndarray) -> None:
+        pending = np.flatnonzero(~done).tolist()
+        crc32 = {name: _crc32(values, pending) for name, values in data.items()}
+        seal = Seal(rows=len(done), pending=pending, crc32=crc32)
+        self._seals.write(shard, np.array([json.dumps(seal, sort_keys=True)], np.dtypes.StringDType()))
+
+    def _checked(self, shard: int, seal: Seal, names: Iterable[str] | None) -> Rows:
+        found = {}
+        for name in names or [name for name in self.arrays if name in seal["crc32"]]:
+            array = self.arrays[name]
+            if array.column.optional and name not in seal["crc32"]:
+                found[name] = array.column.blank(seal["rows"])
+                continue
+            values = array.read(shard, seal["rows"])
+            if values is None or _crc32(values, seal["pending"]) != seal["crc32"].get(name):
+                raise ShardError(f"{array.file(shard)} is missing or damaged", self.mend)
+            found[name] = values
+        return found
+
+
+def _crc32(values: np.ndarray, pending: list[int]) -> int:
+    if pending:
+        values = np.delete(values, pending, axis=0)
+    if values.dtype.kind == "T":
+        return zlib.crc32("".join(f"{text}\0" for text in values.tolist()).encode())
+    return zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
