@@ -21,7 +21,7 @@ def make_mesh(
     check_limit(len(vertices), MAX_POINTS, "vertices")
     check_limit(len(corners if sizes is None else sizes), MAX_FACES, "faces")
     vertices = _doubles(vertices)
-    corners = _indices(corners, len(vertices), base)
+    corners = checked_indices(corners, len(vertices), base)
     if not _in_range(vertices):
         good = (np.abs(vertices) <= MAX_COORDINATE).all(axis=1)
         if len(bad := corners[~good[corners]]):
@@ -63,14 +63,15 @@ def make_cloud(
 def _doubles(array: np.ndarray) -> np.ndarray:
     """Writable, aligned and contiguous, so that kernels are compiled for one type of array only."""
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.require(array, np.float64, "CAW")
+        return np.require(array, np.float64, ("C", "A", "W"))
 
 
 def _in_range(points: np.ndarray) -> bool:
     return not points.size or bool(points.min() >= -MAX_COORDINATE and points.max() <= MAX_COORDINATE)
 
 
-def _indices(corners: np.ndarray, count: int, base: int) -> np.ndarray:
+def checked_indices(corners: np.ndarray, count: int, base: int = 0) -> np.ndarray:
+    """Indices into `count` vertices, as int32 from 0."""
     with np.errstate(invalid="ignore"):
         indices = corners.astype(np.int32, order="C")
     exact = bool((indices == corners).all())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -24,11 +25,34 @@ _POSITIONS = (
     "easting northing height",
     "easting northing z",
     "e n z",
+    "x y elevation",
+    "x y height",
+    "x y depth",
+    "x y h",
 )
 _NORMALS = ("nx ny nz", "normalx normaly normalz", "normalsx normalsy normalsz", "normals0 normals1 normals2")
 _COLORS = ("red green blue", "r g b", "diffusered diffusegreen diffuseblue")
 _UNIT = 0.02  # Normals printed with two decimals are this near to length 1.
 _SAMPLE = 4096
+_WIDEST = 16  # Wider arrays are images, features or matrices.
+
+# What arrays are called in NPZ and HDF5 files, best first.
+POINT_ARRAYS = (
+    *("points", "xyz", "vertices", "verts", "pos", "positions", "coords", "pc", "pointcloud"),
+    *("point_cloud", "cloud", "pts", "data", "v", "arr_0"),
+)
+NORMAL_ARRAYS = ("normals", "normal")
+COLOR_ARRAYS = ("colors", "colours", "color", "rgb")
+
+_NUMBER = rb"(?:[-+]?+(?:\d++[.,]?\d*+|\.\d++)(?:e[-+]?+\d++)?|-?nan)"
+POINT_LINE = re.compile(
+    rb"(?:^(?:\xef\xbb\xbf)?(?:[a-z]\S{0,30}\d )?|[\r,;\t|])"  # A line's start, a point's name, or a cell.
+    rb'[ "]{0,64}+%s(?:[ \t,;|"]++%s){2}(?![^\s,;|"#])' % (_NUMBER, _NUMBER),
+    re.IGNORECASE | re.MULTILINE,
+)
+"""Three numbers in a row, with no prose before them."""
+
+Take = Callable[[list[int]], np.ndarray]  # Three columns, by number, as [P, 3].
 
 
 def _plain(name: str) -> str:
@@ -48,6 +72,10 @@ def position_columns(names: Sequence[str]) -> list[int] | None:
     return _find(names, _POSITIONS)
 
 
+def lacks_depth(names: Sequence[str]) -> bool:
+    return _find(names, ["x y"]) is not None and position_columns(names) is None
+
+
 def require_positions(names: Sequence[str]) -> list[int]:
     found = position_columns(names)
     if found is None:
@@ -55,30 +83,67 @@ def require_positions(names: Sequence[str]) -> list[int]:
     return found
 
 
-def named_cloud(names: Sequence[str], take: Callable[[list[int]], np.ndarray]) -> Cloud:
-    """The cloud of a table with named columns; `take` gives three columns as [P, 3]."""
+def named_columns(
+    names: Sequence[str], take: Take
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """Positions, normals and colours from a table with named columns."""
     normals, colors = _find(names, _NORMALS), _find(names, _COLORS)
-    return make_cloud(
-        take(require_positions(names)), take(normals) if normals else None, take(colors) if colors else None
+    return (
+        take(require_positions(names)),
+        take(normals) if normals else None,
+        take(colors) if colors else None,
     )
 
 
-def take_fields(records: np.ndarray, which: Sequence[int]) -> np.ndarray:
-    """Fields of a structured array, by number, as columns."""
-    names = records.dtype.names or ()
-    with np.errstate(invalid="ignore"):
-        return np.stack([records[names[field]] for field in which], axis=1)
+def named_cloud(names: Sequence[str], take: Take) -> Cloud:
+    return make_cloud(*named_columns(names, take))
 
 
 def record_cloud(records: np.ndarray) -> Cloud:
-    return named_cloud(records.dtype.names or (), lambda which: take_fields(records, which))
+    """The cloud of a structured array."""
+    names = records.dtype.names or ()
+    return named_cloud(names, lambda which: np.stack([records[names[at]] for at in which], axis=1))
 
 
-def unnamed_cloud(table: np.ndarray) -> Cloud:
-    """The cloud of a table [P, 3 or more] that starts with x, y and z. The values show what follows."""
+def as_table(array: np.ndarray) -> np.ndarray:
+    """Numbers as [P, columns], from that or its transpose, alone or as a batch of one."""
+    shape = array.shape
+    if array.dtype.kind not in "fiu":
+        raise ShapeError(f"holds {array.dtype} values, not coordinates; save an array of real numbers")
+    while array.ndim > 2 and len(array) == 1:
+        array = array[0]
+    if array.ndim == 2 and array.shape[1] > _WIDEST:
+        array = array.T
+    if array.ndim != 2 or not 3 <= array.shape[1] <= _WIDEST:
+        raise ShapeError(
+            f"holds an array of shape {shape}, not (points, 3 to {_WIDEST}); "
+            "save one cloud a file, or a set of clouds as HDF5"
+        )
+    return array
+
+
+def unnamed_cloud(
+    table: np.ndarray, normals: np.ndarray | None = None, colors: np.ndarray | None = None
+) -> Cloud:
+    """The cloud of a table [P, 3 or more] that starts with x, y and z.
+
+    The values show what the other columns are. Separate normals and colours, one a point, go first.
+    """
+    guessed = _guess_extras(table) if table.shape[1] >= 6 else (None, None)
+    given = (_one_a_point(normals, len(table)), _one_a_point(colors, len(table)))
+    return make_cloud(table[:, :3], *(b if a is None else a for a, b in zip(given, guessed, strict=True)))
+
+
+def _one_a_point(array: np.ndarray | None, count: int) -> np.ndarray | None:
+    if array is not None:
+        with suppress(ShapeError):
+            table = as_table(array)
+            return table[:, :3] if len(table) == count else None
+    return None
+
+
+def _guess_extras(table: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
     width = table.shape[1]
-    if width < 6:
-        return make_cloud(table[:, :3])
     sample = table[:: max(1, len(table) // _SAMPLE)]
     sample = sample[np.isfinite(sample[:, :3]).all(axis=1)]
     # Three columns follow the position or end the row, with perhaps an intensity or a label beside them.
@@ -88,9 +153,8 @@ def unnamed_cloud(table: np.ndarray) -> Cloud:
         places.reverse()
     free = [at for at in places if normal is None or abs(at - normal) >= 3]
     color = next((at for at in free if _are_colors(sample[:, at : at + 3])), None)
-    return make_cloud(
-        table[:, :3], *(None if at is None else table[:, at : at + 3] for at in (normal, color))
-    )
+    normals, colors = (None if at is None else table[:, at : at + 3] for at in (normal, color))
+    return normals, colors
 
 
 def _are_normals(columns: np.ndarray) -> bool:

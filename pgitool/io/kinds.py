@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from pgitool.errors import ShapeError
+from pgitool.io.columns import POINT_LINE
 from pgitool.io.files import file_bytes
 from pgitool.io.problems import impostor
 from pgitool.io.read import READERS
@@ -14,17 +15,12 @@ _README = re.compile(r"(read_?me|licen[cs]e|copying|changelog|citation)(?![a-z])
 _KINDS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tga", ".tif", ".tiff", ".webp", ".dds"), "image"),
     **dict.fromkeys((".zip", ".gz", ".tar", ".tgz", ".7z", ".rar", ".xz", ".bz2"), "archive"),
+    ".drc": "Draco-compressed (not read)",
     ".mtl": "material",
     ".seg": "part labels",
 }
 _ANY_TEXT = (".txt", ".csv", ".tsv", ".asc")  # Only the content says whether these hold points.
 _HEAD = 8192
-_NUMBER = rb"(?:[-+]?+(?:\d++[.,]?\d*+|\.\d++)(?:e[-+]?+\d++)?|-?nan)"
-# Three numbers in a row, and no prose before them.
-_POINT = re.compile(
-    rb'(?:^|[\r,;\t|])[ "]*+%s(?:[ \t,;|"]++%s){2}(?![^\s,;|"])' % (_NUMBER, _NUMBER),
-    re.IGNORECASE | re.MULTILINE,
-)
 
 
 def suffix_of(name: str) -> str:
@@ -60,11 +56,11 @@ def file_kind(folder: Path, name: str) -> str | None:
 
 
 def _may_hold_points(path: Path, lines: int = 1) -> bool:
-    """Whether `lines` lines look like points. A file that cannot be judged is kept, to fail with its cause."""
+    """Whether `lines` lines look like points. A file that cannot be judged is kept, and fails later."""
     try:
         head = file_bytes(path, _HEAD)
     except (OSError, ShapeError):
         return lines == 1
     if impostor(head) or b"\0" in head:
         return lines == 1
-    return any(count >= lines for count, _ in enumerate(_POINT.finditer(head), 1))
+    return any(count >= lines for count, _ in enumerate(POINT_LINE.finditer(head), 1))

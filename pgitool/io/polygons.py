@@ -41,8 +41,7 @@ def _cut(vertices: np.ndarray, rings: np.ndarray) -> np.ndarray:
     # A repeated corner hides the turn there.
     dented |= (size > 4) & (points == ahead).all(axis=2).any(axis=1)
 
-    steps = np.arange(1, size - 1)
-    cuts = np.tile(np.stack([0 * steps, steps, steps + 1], axis=1), (count, 1, 1))
+    cuts = np.tile(fan_triangles(np.arange(size)), (count, 1, 1))
     if size == 4:  # A fan from the one inward corner is right.
         cuts[dented] = (cuts[dented] + turns[dented].argmin(axis=1)[:, None, None]) % 4
     else:
@@ -91,3 +90,20 @@ def _clip_ears(points: np.ndarray, normal: np.ndarray) -> np.ndarray:
     cuts = np.zeros((size - 2, 3), np.int64)
     cuts[: len(found)] = found
     return cuts
+
+
+def strip_triangles(strip: np.ndarray, restart: int | None = None) -> np.ndarray:
+    """Triangles [F, 3] of a strip, all wound alike. The index `restart` starts a new strip."""
+    places = np.arange(max(0, len(strip) - 2))
+    triangles = strip[places[:, None] + np.arange(3)]
+    breaks = np.zeros(triangles.shape, bool) if restart is None else triangles == restart
+    first = np.maximum.accumulate(np.where(breaks[:, 0], places + 1, 0))
+    odd = (places - first) % 2 == 1
+    triangles[odd] = triangles[odd][:, [1, 0, 2]]
+    return triangles[~breaks.any(axis=1)]
+
+
+def fan_triangles(fan: np.ndarray) -> np.ndarray:
+    """Triangles [F, 3] that share the first corner."""
+    steps = np.arange(1, max(1, len(fan) - 1))
+    return fan[np.stack([0 * steps, steps, steps + 1], axis=1)]

@@ -12,6 +12,7 @@ _IMPOSTORS = (
     (rb"(\.\./)*(\.git)?/annex/objects/", "is a git-annex pointer, not the data; run `git annex get`"),
     (rb"(?i:<!doctype html|<html|<head|<body)", "is an HTML page, not a shape; download the raw file"),
     (rb"<\?xml", "is an XML page, not a shape; download the raw file"),
+    (rb"DRACO", "uses Draco compression, which is not read; export it without compression"),
     (rb"\x1f\x8b\x08", "is compressed with gzip; unpack it first"),
 )
 _IMPOSTOR = re.compile(
@@ -41,14 +42,20 @@ def check_complete(found: int, declared: int, what: str) -> None:
         raise cut_off(f"it holds {max(found, 0):,} of the {declared:,} {what} that it declares")
 
 
+def check_no_more(data: bytes, end: int) -> None:
+    """Binary data beyond what a header declares means that its counts are wrong or that bytes were added."""
+    if data[end:].strip(b"\0\x1a \t\r\n"):
+        raise damaged(f"has {len(data) - end:,} bytes more than its header declares")
+
+
 @contextmanager
 def decoding(kind: str) -> Iterator[None]:
     """Around a library's parser, which may raise any type of error on a damaged file."""
     try:
         yield
-    except (ShapeError, MemoryError, ImportError):
+    except (ShapeError, MemoryError, ImportError, KeyboardInterrupt, SystemExit):
         raise
-    except Exception as error:
+    except BaseException as error:  # A panic in a Rust library is not an Exception.
         detail = " ".join(str(error).split())[:200].replace(";", ",")
         raise damaged(f"is cut off or not valid {kind} ({type(error).__name__}: {detail})") from error
 

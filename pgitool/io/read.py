@@ -28,8 +28,27 @@ class Format(NamedTuple):
 
 
 READERS: dict[str, Format] = {
+    ".asc": Format("table"),
+    ".csv": Format("table"),
+    ".glb": Format("gltf", up="y"),
+    ".gltf": Format("gltf", up="y"),
+    ".h5": Format("hdf5", packed=True),
+    ".hdf5": Format("hdf5", packed=True),
+    ".las": Format("las"),
+    ".laz": Format("las"),
     ".npy": Format("npy"),
+    ".npz": Format("npz"),
+    ".obj": Format("obj"),
     ".off": Format("off"),
+    ".pcd": Format("pcd"),
+    ".ply": Format("ply"),
+    ".pts": Format("table"),
+    ".stl": Format("stl"),
+    ".tsv": Format("table"),
+    ".txt": Format("table"),
+    ".xyz": Format("table"),
+    ".xyzn": Format("table"),
+    ".xyzrgb": Format("table"),
 }
 
 
@@ -90,7 +109,12 @@ def _open(path: Path, item: int) -> _File | _Item:
     known = READERS.get(path.suffix.lower())
     if known is None:
         file_bytes(path, 0)  # Being missing or a folder is the better explanation.
-        raise ShapeError(f"is not of a known format; convert it to one of {', '.join(sorted(READERS))}")
+        unknown = (
+            "uses Draco compression, which is not read"
+            if path.suffix.lower() == ".drc"
+            else "is of no known format"
+        )
+        raise ShapeError(f"{unknown}; convert it to one of {', '.join(READERS)}")
     if known.packed:
         return _Item(known.load(), path, item)
     if item:

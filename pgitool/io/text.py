@@ -10,7 +10,7 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.io import tokenizer
-from pgitool.io.problems import check_complete, damaged
+from pgitool.io.problems import check_complete, cut_off, damaged
 from pgitool.io.tokenizer import WORD
 
 _BLOCK = 2**22  # Values for each call of the kernel, so that no buffer is far larger than its content.
@@ -29,7 +29,7 @@ class Dialect:
         join: bytes = b"",
         suffix: bytes = b"",
     ) -> None:
-        self.decimal = ord(decimal)
+        self.decimal, self.delimited = ord(decimal), bool(delimiter)
         self.meaning = np.full(256, tokenizer.PLAIN, np.uint8)
         for characters, meaning in (
             (b" \t\v\f\x1a", tokenizer.SPACE),  # DOS programs end a file with 0x1a.
@@ -84,6 +84,11 @@ class Rows:
             self.refuse(words.any(axis=1), "has a value that is missing or not a number", rows)
         return picked
 
+    def select(self, keep: np.ndarray) -> "Rows":
+        """The rows where the mask `keep` is set."""
+        values = self.values[np.repeat(keep, self.widths)]
+        return Rows(self.data, values, self.widths[keep], self.offsets[keep], self.end)
+
     def starting(self, keyword: bytes) -> np.ndarray:
         """The rows whose first field is `keyword`, in either case."""
         text = np.frombuffer(self.data, np.uint8)
@@ -111,6 +116,8 @@ def text_start(data: bytes) -> int:
     """Where a file's text starts, past any byte-order mark."""
     if data.find(b"\0", 0, 512) >= 0:
         raise ShapeError("holds binary data or UTF-16 where text is expected; save it as UTF-8 text")
+    if data.endswith(bytes(8)):  # Space that a download reserved and never filled.
+        raise cut_off("it ends in zero bytes")
     return len(BOM_UTF8) if data.startswith(BOM_UTF8) else 0
 
 
@@ -126,7 +133,7 @@ def scan(data: bytes, start: int, dialect: Dialect = SPACES, most: int | None = 
         widths = np.empty(min(wanted, size // 2 + 1), np.int32)
         offsets = np.empty(len(widths), np.int64)
         start, count, rows = tokenizer.tokenize(
-            text, start, dialect.meaning, dialect.decimal, values, widths, offsets
+            text, start, dialect.meaning, dialect.decimal, dialect.delimited, values, widths, offsets
         )
         pieces.append((values[:count], widths[:rows], offsets[:rows]))
         wanted -= rows

@@ -15,7 +15,7 @@ _POWERS = np.array([float(f"1e{exponent}") for exponent in range(309)])
 _U = np.uint64
 _0, _1, _2, _10, _ZERO = _U(0), _U(1), _U(2), _U(10), _U(ord("0"))
 _FULL = _U(10**18)
-_MINUS, _PLUS, _DOT, _HASH, _CR, _LF, _E, _PAREN = b"-+.#\r\ne("
+_MINUS, _PLUS, _DOT, _HASH, _CR, _LF, _E, _PAREN, _DIGIT = b"-+.#\r\ne(0"
 _LOWER = 0x20
 _NAN, _INF = int.from_bytes(b"nan"), int.from_bytes(b"inf")
 
@@ -41,10 +41,11 @@ def tokenize(
     start: int,
     meaning: np.ndarray,  # [256] uint8
     decimal: int,
+    delimited: bool,
     values: np.ndarray,  # [T] float64, written
     widths: np.ndarray,  # [R] int32, written
     offsets: np.ndarray,  # [R] int64, written
-) -> tuple[int, int, int]:
+) -> tuple[np.int64, np.int64, np.int64]:
     """Read whole rows until the text ends or an output is full; return the next byte, values and rows.
 
     Rows without fields are skipped, as are empty fields at the end of a row. A number is exact if it has at
@@ -52,6 +53,7 @@ def tokenize(
     """
     at, end, room = _U(start), _U(len(text)), _U(len(values))
     count, row = _0, _0
+    bare_decimal = decimal if meaning[decimal] == PLAIN else _DOT
     while at < end and row < _U(len(widths)):
         line, first, delimiters, quoted = at, count, _0, False
         while at < end:
@@ -77,6 +79,7 @@ def tokenize(
                         at += _1
                 continue
 
+            same_cell = delimited and count > first and not delimiters
             if delimiters:
                 empty = delimiters if count == first else delimiters - _1
                 while empty and count < room:
@@ -84,7 +87,7 @@ def tokenize(
                     count += _1
                     empty -= _1
                 delimiters = _0
-            if count == room:
+            if count == room and not same_cell:
                 return np.int64(line), np.int64(first), np.int64(row)
             if count == first:
                 offsets[row] = at
@@ -99,7 +102,7 @@ def tokenize(
                 else:
                     exponent += 1
                 at += _1
-            if at < end and text[at] == decimal:
+            if at < end and text[at] == (decimal if quoted else bare_decimal):
                 at += _1
                 digits_at += _1
                 while at < end and _U(text[at]) - _ZERO < _10:
@@ -107,18 +110,18 @@ def tokenize(
                         mantissa = mantissa * _10 + (_U(text[at]) - _ZERO)
                         exponent -= 1
                     at += _1
-            number = at > digits_at
+            number = bool(at > digits_at)
             if at + _1 < end and text[at] | _LOWER == _E:
                 sign = -1 if text[at + _1] == _MINUS else 1
                 at += _2 if sign < 0 or text[at + _1] == _PLUS else _1
                 power, digits_at = 0, at
                 while at < end and _U(text[at]) - _ZERO < _10:
-                    power = min(power * 10 + np.int64(_U(text[at]) - _ZERO), 10**15)
+                    power = min(power * 10 + int(text[at]) - _DIGIT, 10**15)
                     at += _1
-                number &= at > digits_at
+                number &= bool(at > digits_at)
                 exponent += sign * power
 
-            value = np.float64(mantissa)
+            value = float(mantissa)
             if exponent < 0:
                 value /= _POWERS[min(-exponent, 308)]
                 if exponent < -308:
@@ -143,8 +146,11 @@ def tokenize(
                         at += _1
                 if not number:
                     value = _word_value(text, np.int64(token), np.int64(at))
-            values[count] = value
-            count += _1
+            if same_cell:
+                values[count - _1] = WORD
+            else:
+                values[count] = value
+                count += _1
         if count > first:
             widths[row] = count - first
             row += _1

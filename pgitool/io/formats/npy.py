@@ -10,11 +10,9 @@ from numpy.lib import format as npy
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Shape
-from pgitool.io.columns import record_cloud, unnamed_cloud
+from pgitool.io.columns import as_table, record_cloud, unnamed_cloud
 from pgitool.io.limits import MAX_HEADER_BYTES
 from pgitool.io.problems import check_complete, damaged, decoding
-
-_WIDEST = 16  # Wider arrays are images, features or matrices.
 
 
 def read(data: bytes, path: Path) -> Shape:
@@ -45,23 +43,6 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     if not dtype.itemsize or min(shape, default=0) < 0:
         raise damaged("has a damaged header")
     return shape, fortran, dtype
-
-
-def as_table(array: np.ndarray) -> np.ndarray:
-    """Numbers as [P, columns], from that or its transpose, alone or as a batch of one."""
-    shape = array.shape
-    if array.dtype.kind not in "fiu":
-        raise ShapeError(f"holds {array.dtype} values, not coordinates; save an array of real numbers")
-    while array.ndim > 2 and len(array) == 1:
-        array = array[0]
-    if array.ndim == 2 and array.shape[1] > _WIDEST:
-        array = array.T
-    if array.ndim != 2 or not 3 <= array.shape[1] <= _WIDEST:
-        raise ShapeError(
-            f"holds an array of shape {shape}, not (points, 3 to {_WIDEST}); "
-            "save one cloud a file, or a set of clouds as HDF5"
-        )
-    return array
 
 
 def array_cloud(array: np.ndarray) -> Cloud:

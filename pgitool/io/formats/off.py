@@ -13,9 +13,9 @@ from pgitool.io.text import polygon_rows, scan, scan_exactly, text_start
 # The keyword is optional, and ModelNet fuses the counts to it: OFF490 518 0.
 _HEADER = re.compile(
     rb"""(?:\s|\#[^\r\n]*+)*+
-    (?: (?P<prefix>[STCN]*+) (?P<unsupported>4?n?) OFF (?P<binary>\s+BINARY)? (?:\s|\#[^\r\n]*+)*+ )?
+    (?: (?P<prefix>[STCN]*+) (?P<unsupported>4?n?) (?i:OFF) (?P<binary>\s+BINARY)? (?:\s|\#[^\r\n]*+)*+ )?
     (?: (?P<vertices>\d{1,30}) \s++ (?P<faces>\d{1,30}) (?:[ \t]++\d++)? (?![^\s\#]) )?""",
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE,
 )
 
 
@@ -34,9 +34,12 @@ def read(data: bytes, path: Path) -> Shape:
     if len(data) - face_rows.end > len(b"\n"):
         rest = scan(data, face_rows.end, most=1)
         # Counts that are too low would shift or lose faces. Some writers list edges here, as pairs.
-        rest.refuse(rest.widths > 3, f"comes after the {face_count:,} faces that the header declares")
+        rest.refuse(
+            rest.widths > (3 if face_count else 2),
+            "comes after the vertices and faces that the header declares",
+        )
     vertices = vertex_rows.columns((0, 1, 2))
     if face_count:
         return make_mesh(vertices, *polygon_rows(face_rows))
-    has_normals = b"N" in (header["prefix"] or b"").upper()
+    has_normals = b"N" in (header["prefix"] or b"")
     return make_cloud(vertices, vertex_rows.columns((3, 4, 5)) if has_normals else None)

@@ -1,0 +1,138 @@
+"""The JSON, buffers and accessors of a glTF 2 file."""
+
+import base64
+import json
+import re
+import struct
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from pgitool.errors import ShapeError
+from pgitool.io.files import file_bytes
+from pgitool.io.limits import MAX_EXPANSION, MAX_POINTS, check_limit
+from pgitool.io.problems import check_complete, damaged, impostor
+
+Json = dict[str, Any]
+
+_COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
+_WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
+_UNDECODED = {
+    "KHR_draco_mesh_compression": "Draco",
+    "EXT_meshopt_compression": "meshopt",
+    "KHR_meshopt_compression": "meshopt",
+}
+
+
+class Document:
+    """Its methods raise KeyError and the like on malformed JSON; callers wrap them in `decoding`."""
+
+    def __init__(self, data: bytes, path: Path) -> None:
+        self.path, self.size = path, len(data)
+        text, self.embedded = _chunks(data) if data.startswith(b"glTF") else (data, b"")
+        self.root: Json = json.loads(text)
+        if str(self.root.get("asset", {}).get("version", "2")).partition(".")[0] != "2":
+            raise ShapeError("is not glTF version 2; export it as glTF 2.0")
+        self._buffers: dict[int, bytes] = {}
+
+    def item(self, kind: str, index: int) -> Json:
+        items = self.root.get(kind, [])
+        if not 0 <= index < len(items):
+            raise damaged(f"refers to number {index} of its {len(items)} {kind}")
+        return items[index]
+
+    def refuse_compression(self, extensions: Any) -> None:
+        for extension, name in _UNDECODED.items():
+            if extension in extensions:
+                raise ShapeError(
+                    f"uses {name} compression ({extension}), which is not read; export it without compression"
+                )
+
+    def linked(self) -> list[bytes]:
+        """The buffers that are files of their own."""
+        uris = [buffer.get("uri", "data:") for buffer in self.root.get("buffers", [])]
+        return [self._external(uri) for uri in dict.fromkeys(uris) if not uri.startswith("data:")]
+
+    def accessor(self, index: int, *widths: int) -> np.ndarray:
+        """An accessor's values as [count, width], where width is one of `widths`."""
+        accessor = self.item("accessors", index)
+        count, width = accessor["count"], _WIDTHS[accessor["type"]]
+        dtype = np.dtype(_COMPONENTS[accessor["componentType"]])
+        if width not in widths:
+            raise damaged(f"has accessor {index} of type {accessor['type']}, which does not suit its use")
+        check_limit(count, 3 * MAX_POINTS, "values in one accessor")
+        if "bufferView" in accessor:
+            values = self._view(accessor, count, width, dtype)
+        elif count > self.size * MAX_EXPANSION:
+            raise damaged(f"declares {count:,} values in accessor {index} and stores none")
+        else:
+            values = np.zeros((count, width), dtype)
+        if sparse := accessor.get("sparse"):
+            places = sparse["indices"]
+            rows = self._view(places, sparse["count"], 1, np.dtype(_COMPONENTS[places["componentType"]]))
+            values = values.copy()
+            values[rows[:, 0]] = self._view(sparse["values"], sparse["count"], width, dtype)
+        if accessor.get("normalized") and dtype.kind != "f":
+            return np.maximum(values / np.iinfo(dtype).max, -1)
+        return values
+
+    def _view(self, user: Json, count: int, width: int, dtype: np.dtype) -> np.ndarray:
+        view = self.item("bufferViews", user["bufferView"])
+        start, length, offset = view.get("byteOffset", 0), view["byteLength"], user.get("byteOffset", 0)
+        size = width * dtype.itemsize
+        stride = view.get("byteStride") or size
+        if min(start, offset, count) < 0 or stride < size or offset + (count - 1) * stride + size > length:
+            raise damaged("has an accessor that does not fit in its buffer view")
+        buffer = self._buffer(view["buffer"])
+        check_complete(len(buffer), start + length, "buffer bytes")
+        return np.ndarray((count, width), dtype, buffer, start + offset, (stride, dtype.itemsize))
+
+    def _buffer(self, index: int) -> bytes:
+        if index not in self._buffers:
+            uri = self.item("buffers", index).get("uri")
+            if uri is None:
+                self._buffers[index] = self.embedded
+            elif uri.startswith("data:"):
+                self._buffers[index] = base64.b64decode(unquote(uri.partition(",")[2]))
+            else:
+                self._buffers[index] = self._external(uri)
+        return self._buffers[index]
+
+    def _external(self, uri: str) -> bytes:
+        name = unquote(uri).replace("\\", "/")
+        target = (self.path.parent / name).resolve()
+        # Caches link each file of a model into one folder of blobs, so the real file's folder counts too.
+        homes = (self.path.parent.resolve(), self.path.resolve().parent)
+        if re.match(r"[A-Za-z][\w+.-]*:|/", name) or not any(target.is_relative_to(home) for home in homes):
+            raise ShapeError(
+                f"its buffer {uri[:80]!r} is outside its folder; put it beside the file, or use GLB"
+            )
+        try:
+            data = file_bytes(target)
+            if problem := impostor(data):
+                raise ShapeError(problem)
+        except OSError as error:
+            raise ShapeError(
+                f"its buffer {name!r} cannot be read ({error.strerror}); put it beside the file"
+            ) from error
+        except ShapeError as error:
+            raise ShapeError(f"its buffer {name!r}: {error}") from error
+        return data
+
+
+def _chunks(data: bytes) -> tuple[bytes, bytes]:
+    """The JSON and the binary chunk of a GLB file."""
+    version, length = struct.unpack_from("<II", data, 4)
+    if version != 2:
+        raise ShapeError(f"is GLB version {version}; export it as glTF 2.0")
+    check_complete(len(data), length, "bytes")
+    chunks: dict[bytes, bytes] = {}
+    at = 12
+    while at + 8 <= length and len(chunks) < 2:
+        size, kind = struct.unpack_from("<I4s", data, at)
+        if kind in (b"JSON", b"BIN\0"):
+            chunks[kind] = data[at + 8 : at + 8 + size]
+        at += 8 + size
+    return chunks[b"JSON"], chunks.get(b"BIN\0", b"")

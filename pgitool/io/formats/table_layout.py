@@ -1,0 +1,111 @@
+"""Working out how a text table of points is written: where it starts, its header and its separators."""
+
+import csv
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from pgitool.errors import ShapeError
+from pgitool.io.columns import POINT_LINE, lacks_depth, position_columns
+from pgitool.io.limits import MAX_HEADER_BYTES
+from pgitool.io.problems import damaged
+from pgitool.io.text import Dialect, describe_line, scan, text_start
+from pgitool.io.tokenizer import WORD
+
+_SAMPLE_ROWS = 64
+_LINES = re.compile(rb"[^\r\n]+")
+_COMMENT = re.compile(rb'[\s"]*(#|//|%)[#/%]*')
+_FIELD = re.compile(rb'[^\s,;|"]+')
+_NUMBER = re.compile(rb"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
+_DELIMITERS = (b"", b",", b";", b"\t", b"|")  # The first stands for any run of spaces.
+_DIALECTS = {
+    (delimiter, decimal): Dialect(delimiter=delimiter, decimal=decimal, quote=b'"')
+    for decimal in (b".", b",")
+    for delimiter in _DELIMITERS
+}
+
+
+class Layout(NamedTuple):
+    start: int  # The first row of points.
+    dialect: Dialect
+    names: list[str]  # Empty unless a header names the positions.
+    declared: int | None  # From a line that holds only the number of points.
+
+
+def find_layout(data: bytes) -> Layout:
+    start, above = _first_row(data)
+    counts = [_FIELD.findall(line) for line in above[-1:]]
+    declared = None
+    if counts and len(counts[0]) == 1 and re.fullmatch(rb"\d{1,30}", counts[0][0]):
+        declared = int(counts[0][0])
+
+    # The way of writing that yields most numbers; among equals, the one that the header is written in.
+    best: tuple[tuple[int, bool, int], Layout] | None = None
+    headers = {delimiter: _names(above, delimiter) for delimiter in _DELIMITERS}
+    for (delimiter, _), dialect in _DIALECTS.items():
+        values = scan(data, start, dialect, _SAMPLE_ROWS).values
+        words = int(np.count_nonzero(values == WORD))
+        score = (len(values) - words, bool(headers[delimiter]), -words)
+        if best is None or score > best[0]:
+            names = headers[delimiter] or next(filter(None, headers.values()), [])
+            best = score, Layout(start, dialect, names, declared)
+    assert best is not None
+    layout = best[1]
+
+    if layout.dialect is _DIALECTS[b",", b","] and not re.search(rb'"[-+]?(0,|\d+,(?!\d{3}")|\d{4,},)', data):
+        raise ShapeError(
+            f"{describe_line(data, start)} has commas that may mark decimals or thousands; "
+            "save it with decimal points and no thousands separators"
+        )
+    if not layout.names and above and not _COMMENT.match(above[-1]):
+        for delimiter in _DELIMITERS:
+            if lacks_depth(names := _cells(above[-1], delimiter)):
+                raise ShapeError(f"has columns x and y but no z, only {names[:12]}; name the third one z")
+    return layout
+
+
+def _first_row(data: bytes) -> tuple[int, list[bytes]]:
+    """Where the points start, and the lines above them that are not blank."""
+    above: list[bytes] = []
+    for match in _LINES.finditer(data, text_start(data), MAX_HEADER_BYTES):
+        line = match[0]
+        fields = _FIELD.findall(line)
+        if not fields:
+            continue
+        if not _COMMENT.match(line):
+            numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
+            if not _numbers_its_columns(fields, data[match.end() : match.end() + 200]):
+                under_header = numbers > 1 and any(_names(above[-1:], mark) for mark in _DELIMITERS)
+                if under_header or POINT_LINE.search(line):
+                    return match.start(), above
+                if numbers > 1 and 2 * numbers > len(fields):  # A damaged point, not a title.
+                    raise damaged(
+                        f"{describe_line(data, match.start())} does not have three numbers x, y and z"
+                    )
+        above.append(line)
+    raise ShapeError("has no line of three numbers x, y and z; export it with one point a line")
+
+
+def _numbers_its_columns(fields: list[bytes], following: bytes) -> bool:
+    """Whether a line is the header 0,1,2 that pandas gives to unnamed columns."""
+    counting = [b"%d" % number for number in range(len(fields))]
+    return len(fields) >= 3 and fields == counting and bool(re.match(rb"\s*\S*[,;\t]\S*\.\d", following))
+
+
+def _names(above: list[bytes], delimiter: bytes) -> list[str]:
+    """The cells of the last line that names the positions."""
+    for line in reversed(above[-_SAMPLE_ROWS:]):
+        if position_columns(names := _cells(line, delimiter)):
+            return names
+    return []
+
+
+def _cells(line: bytes, delimiter: bytes) -> list[str]:
+    comment = _COMMENT.match(line)
+    text = line[comment.end() if comment else 0 :][:4096].decode(errors="replace")
+    if comment:
+        text = text.rpartition(":")[2]  # As in "# columns: x y z".
+    if not delimiter:
+        text = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", text).replace("\t", " ").strip()
+    return next(csv.reader([text], delimiter=delimiter.decode() or " ", skipinitialspace=True), [])
