@@ -1,5 +1,6 @@
 """Points to index images. A mode is one module, named here, that looks like `Encoder`."""
 
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
@@ -20,8 +21,8 @@ Encoded = tuple["np.ndarray", dict[str, float]]
 class Encoder(Protocol):
     MEASURES: tuple[str, ...]  # beside coverage, Chamfer error and stretch, which every mode has
 
-    def check(self, points: int, encoding: Encoding, device: str | None) -> None:
-        """Refuse what the mode cannot do."""
+    def prepared(self, points: int, encoding: Encoding, device: str | None) -> AbstractContextManager[None]:
+        """Refuse what the mode cannot do, and set the process up for `encode` within the block."""
 
     def batch_size(self, points: int, device: str | None) -> int:
         """How many shapes `encode` is best given at once."""

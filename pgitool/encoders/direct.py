@@ -1,5 +1,7 @@
 """`direct`: points sorted straight onto the grid, with no network."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 
 from pgitool.encoders import Encoded
@@ -10,9 +12,10 @@ from pgitool.settings import Encoding
 MEASURES = ()
 
 
-def check(points: int, encoding: Encoding, device: str | None) -> None:
+def prepared(points: int, encoding: Encoding, device: str | None) -> AbstractContextManager[None]:
     if encoding.resample != "lossless":
         raise PgiError("`direct` has no embedding to resample; drop --resample, or use --mode on-io")
+    return nullcontext()
 
 
 def batch_size(points: int, device: str | None) -> int:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -46,13 +47,13 @@ def encode(
 ) -> EncodeReport:
     """Make, finish or update the images `pgi/<name>`. Images that are current are left as they are."""
     path, workers, encoder = open_store(store).path, worker_count(workers), load_encoder(mode)
-    with lock(path):
+    with lock(path), ExitStack() as stack:
         opened = Store(path)  # as it is now that no one else can write
         points = opened.sampling.points
         encoding = Encoding(mode, smallest_side(points) if resolution is None else resolution, resample, seed)
         if resample == "lossless":
             require_room(points, encoding.resolution)
-        encoder.check(points, encoding, device)
+        stack.enter_context(encoder.prepared(points, encoding, device))
         total = int(opened.good.sum())
         if not total:
             raise StoreError(f"{path} holds no readable shape; `pgitool info {opened.quoted}` says why")
