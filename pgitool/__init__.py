@@ -1,1 +1,49 @@
-"""Point geometry images: 3D shapes as small images."""
+"""Point geometry images: 3D shapes as small images, cached in Zarr and served to light 2D networks.
+
+Each name is imported on first use, so that only what needs torch waits for it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pgitool.errors import PgiError as PgiError
+    from pgitool.geometry.layout import grid_layout as grid_layout
+    from pgitool.geometry.sampling import sample_shape as sample_shape
+    from pgitool.geometry.shapes import Cloud as Cloud
+    from pgitool.geometry.shapes import Mesh as Mesh
+    from pgitool.io.read import read_shape as read_shape
+    from pgitool.pipeline.encode import encode as encode
+    from pgitool.pipeline.sample import sample as sample
+    from pgitool.store.inspect import info as info
+    from pgitool.store.inspect import verify as verify
+    from pgitool.store.store import open_store as open_store
+    from pgitool.tasks.augment import Augmentation as Augmentation
+    from pgitool.tasks.cls.evaluate import eval_cls as eval_cls
+    from pgitool.tasks.cls.train import train_cls as train_cls
+    from pgitool.tasks.dataset import PgiDataset as PgiDataset
+
+_HOMES = {
+    "Augmentation": "tasks.augment",
+    "Cloud": "geometry.shapes",
+    "Mesh": "geometry.shapes",
+    "PgiDataset": "tasks.dataset",
+    "PgiError": "errors",
+    "encode": "pipeline.encode",
+    "eval_cls": "tasks.cls.evaluate",
+    "grid_layout": "geometry.layout",
+    "info": "store.inspect",
+    "open_store": "store.store",
+    "read_shape": "io.read",
+    "sample": "pipeline.sample",
+    "sample_shape": "geometry.sampling",
+    "train_cls": "tasks.cls.train",
+    "verify": "store.inspect",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pgitool' has no attribute {name!r}")
+    return getattr(import_module(f"pgitool.{_HOMES[name]}"), name)

@@ -18,6 +18,7 @@ from pgitool.settings import MAX_EPOCHS, check_range
 from pgitool.tasks.muon import Muon
 from pgitool.tasks.runs import Run, load_tensors, save_tensors
 
+NORM_MOMENTUM = 0.1  # torch's default
 CHECKPOINT_SECONDS = 5.0  # between checkpoints, at least; they are taken at the ends of epochs
 
 
@@ -135,6 +136,8 @@ def fit(task: Task, run: Run, schedule: Schedule, device: torch.device, progress
                 task.model.train()
                 total = torch.zeros((), device=device)
                 for step, batch in enumerate(task.batches(rng), epoch * task.steps):
+                    if step < 1 / NORM_MOMENTUM:
+                        _average_norms(task.model, step)
                     total += stepper.step(batch, schedule.factor(step, schedule.epochs * task.steps))
                     advance(1)
                 loss = total.item() / task.steps
@@ -154,3 +157,10 @@ def fit(task: Task, run: Run, schedule: Schedule, device: torch.device, progress
         run.update(history=history, finished=True)
         for leftover in [checkpoint, *run.folder.glob("*.partial")]:
             leftover.unlink(missing_ok=True)
+
+
+def _average_norms(model: torch.nn.Module, step: int) -> None:
+    """Make batch norms take plain means at first, or a short run ends with their made-up starting values."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+            module.momentum = 1 / (step + 1)

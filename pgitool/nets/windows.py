@@ -1,0 +1,111 @@
+"""Operators on windows of a PGI. Neighbouring pixels are neighbouring points, so none needs a search."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+FAR = 9.0  # pads an image with points that are near to nothing in the unit sphere
+PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
+MOMENTS = 11  # features a radius
+
+
+def window_moments(images: torch.Tensor, radii: tuple[float, ...], window: int = 7) -> torch.Tensor:
+    """The local shape around every other pixel: [B, 3, M, M] to [B, MOMENTS × radii, M/2, M/2].
+
+    Pixels of the window are weighted by their 3D distance to its centre, so those across a tear in the image
+    count for nothing. A radius gives the mean offset, the covariance over its trace (which holds the normal
+    and tells sheets from edges and rods), the spread and the density.
+    """
+    if len(images) > 8 and images.is_cpu:  # pieces that stay in the cache
+        return torch.cat([window_moments(piece, radii, window) for piece in images.split(8)])
+    centres = images[:, :, ::2, ::2].transpose(0, 1)  # [3, B, H, W]
+    windows = F.pad(images, [window // 2] * 4, value=FAR).unfold(2, window, 2).unfold(3, window, 2)
+    offset = windows.permute(1, 0, 4, 5, 2, 3).flatten(2, 3).sub_(centres.unsqueeze(2))  # [3, B, K, H, W]
+    squared = (offset[0] * offset[0]).addcmul_(offset[1], offset[1]).addcmul_(offset[2], offset[2])
+    features = []
+    for radius in radii:
+        weight = (squared * (0.5 / radius**2)).add_(1).reciprocal_().square_().square_()
+        total, weighted = weight.sum(1), offset * weight
+        mean = weighted.sum(2) / total
+        covariance = torch.stack(
+            [(weighted[i] * offset[j]).sum(1) / total - mean[i] * mean[j] for i, j in PAIRS]
+        )
+        trace = covariance[:3].sum(0, keepdim=True) + 1e-5
+        features += [
+            mean * (3 / radius),
+            covariance * (3 / trace),
+            trace.sqrt() * (2 / radius),
+            total.log()[None],
+        ]
+    return torch.cat(features).transpose(0, 1)
+
+
+def pointwise(inputs: int, outputs: int, relu: bool = True) -> nn.Sequential:
+    layers = nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs)
+    return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)
+
+
+class WindowPool(nn.Module):
+    """Halve an image: the maximum over each 4×4 window, less its centre, then a residual pair of layers.
+
+    For a linear map, the maximum of W(neighbour - centre) is the maximum of W(neighbour) less W(centre),
+    so this is an edge convolution at the cost of one multiplication a pixel.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.neighbour = nn.Conv2d(inputs + 3, outputs, 1, bias=False)
+        self.centre = nn.Conv2d(inputs + 3, outputs, 1, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+        self.residual = nn.Sequential(pointwise(outputs, outputs), pointwise(outputs, outputs, relu=False))
+
+    def forward(self, features: torch.Tensor, xyz: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        features = torch.cat([features, (3 * xyz).to(features.dtype)], dim=1)
+        edges = F.max_pool2d(self.neighbour(features), 4, 2, 1) - self.centre(F.avg_pool2d(features, 2))
+        features = self.norm(edges).relu_()
+        return (features + self.residual(features)).relu_(), F.avg_pool2d(xyz, 2)
+
+
+class GlobalMax(nn.Conv2d):
+    """A 1×1 convolution and the maximum over all pixels: [B, C, H, W] to [B, outputs]."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 1, bias=False)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return _GlobalMax.apply(features, self.weight)
+
+
+class _GlobalMax(torch.autograd.Function):
+    """One pixel wins each channel, so the backward pass gathers the winners and multiplies nothing else."""
+
+    @staticmethod
+    def forward(context: Any, features: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        values, winners = F.max_pool2d(F.conv2d(features, weight), features.shape[2:], return_indices=True)
+        context.save_for_backward(features, weight, winners.flatten(1))
+        return values.flatten(1)
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        features, weight, winners = context.saved_tensors
+        gradient = gradients[0].to(weight.dtype)  # [B, outputs]
+        batch, channels, height, width = features.shape
+        pixels = features.permute(0, 2, 3, 1).reshape(-1, channels).to(weight.dtype)
+        winners = winners + torch.arange(batch, device=winners.device)[:, None] * height * width
+        for_weight = F.embedding_bag(
+            winners.T.contiguous(), pixels, mode="sum", per_sample_weights=gradient.T.contiguous()
+        )
+        ordered, order = winners.flatten().sort(stable=True)
+        starts = torch.searchsorted(ordered, torch.arange(len(pixels), device=ordered.device))
+        for_pixels = F.embedding_bag(
+            order % len(weight),
+            weight.flatten(1),
+            starts,
+            mode="sum",
+            per_sample_weights=gradient.flatten()[order],
+        )
+        return for_pixels.view(batch, height, width, channels).permute(0, 3, 1, 2), for_weight.view(
+            weight.shape
+        )

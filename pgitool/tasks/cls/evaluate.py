@@ -1,0 +1,87 @@
+"""`pgitool eval cls`."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from pgitool.devices import pick_device, torch_threads
+from pgitool.errors import PgiError
+from pgitool.report import Progress, log, silent
+from pgitool.settings import Sampling
+from pgitool.store.store import Store, open_store
+from pgitool.tasks.cls.model import build_classifier, classify, require_encoding, require_labels
+from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
+from pgitool.tasks.dataset import PgiDataset
+from pgitool.tasks.runs import Run, finished_run
+from pgitool.tasks.splits import among, labelled_rows
+
+CONFUSED_PAIRS = 10
+
+
+def eval_cls(
+    store: Store | str | os.PathLike[str] | None = None,
+    run: Run | str | os.PathLike[str] | None = None,
+    *,
+    workers: int | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """Score a run (default: the store's last) on the test shapes that it was not trained on.
+
+    Classes are matched by name, so the store need not be the one that the run was trained on.
+    """
+    store, target = open_store(store), pick_device(device)
+    require_labels(store)
+    found = finished_run("cls", store, run.folder if isinstance(run, Run) else run)
+    if found is None:
+        raise PgiError(
+            f"runs/ has no finished classifier for {store.path}; "
+            f"run `pgitool train cls {store.quoted}`, or name a run with --run"
+        )
+    require_encoding(store, found)
+    log.info("Using the encoding %s, as the run did", found.settings["pgi"])
+    trained = Sampling(**found.settings["sampling"])
+    if (trained.points, trained.method) != (store.sampling.points, store.sampling.method):
+        log.warning("The run was trained on points sampled otherwise, with %s", trained.options())
+
+    rows = labelled_rows(store, "test")
+    if not len(rows):
+        raise PgiError(
+            f"{store.path} has no labelled test shapes; add files as <class>/test/<file>, "
+            "then run `pgitool sample` and `pgitool encode` again"
+        )
+    seen = among(store.summary["hash"][rows], found.trained_on)
+    if seen.all():
+        raise PgiError(f"{found.folder} was trained on every test shape of {store.path}; test it on others")
+    dataset = PgiDataset(store, rows[~seen], found.settings["pgi"])
+
+    # Classes that the run never saw come last, and count as mistakes.
+    known: list[str] = found.settings["classes"]
+    classes = known + [name for name in store.classes if name not in known]
+    truth = np.array([classes.index(name) for name in store.classes])[dataset.labels.numpy()]
+    if (truth >= len(known)).all():
+        raise PgiError(f"{found.folder} knows none of the classes of {store.path}; train a run on this store")
+    if unknown := [classes[label] for label in np.unique(truth[truth >= len(known)])]:
+        log.warning("The run does not know, and so gets wrong, the classes: %s", ", ".join(unknown))
+
+    model = build_classifier(found.settings)
+    found.load_weights(model)
+    with torch_threads(workers), progress("Classifying", len(dataset), "shapes") as advance:
+        confusion = confusion_matrix(truth, classify(model.to(target).eval(), dataset, advance), len(classes))
+    shapes, right = confusion.sum(axis=1).tolist(), confusion.diagonal().tolist()
+    return {
+        **accuracies(confusion),
+        "shapes": len(dataset),
+        "left_out": int(seen.sum()),
+        "run": str(found.folder),
+        "classes": {
+            name: {"shapes": count, "accuracy": hits / count}
+            for name, count, hits in zip(classes, shapes, right, strict=True)
+            if count
+        },
+        "confused": [
+            {"truth": classes[true], "predicted": classes[predicted], "shapes": count}
+            for true, predicted, count in most_confused(confusion, CONFUSED_PAIRS)
+        ],
+    }
