@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(abspath $(VENV))/bin
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/make_shapes.py demo/meshes
+	cd demo && $(BIN)/pgitool sample meshes/ out.zarr
+	cd demo && $(BIN)/pgitool encode out.zarr
+	cd demo && $(BIN)/pgitool train cls out.zarr --epochs 40
+	cd demo && $(BIN)/pgitool eval cls out.zarr
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed
+	$(INSTALL) --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(DATA)
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable '.[test,lint]'
+	touch $@

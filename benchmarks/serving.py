@@ -1,0 +1,35 @@
+"""The share of a training step that goes to drawing and augmenting its batch."""
+
+import tempfile
+import time
+
+import numpy as np
+import torch
+
+import pgitool
+from benchmarks.common import Result
+from pgitool.devices import keep_freed_memory
+from pgitool.tasks.cls.train import Classification, resolve_settings
+from pgitool.tasks.trainer import Schedule, Stepper
+
+
+def run(data):
+    keep_freed_memory()
+    with tempfile.TemporaryDirectory() as scratch:
+        pgitool.sample(data / "modelnet10-800", f"{scratch}/s.zarr")
+        store = pgitool.open_store(f"{scratch}/s.zarr")
+        for resolution in (32, 128):
+            pgitool.encode(store, resolution=resolution)
+            task = Classification(store, resolve_settings(store))
+            stepper, serving, stepping = Stepper(task, Schedule(1), torch.device("cpu")), [], []
+            for epoch in range(3):
+                began = time.perf_counter()
+                for batch in task.batches(np.random.default_rng(epoch)):
+                    served = time.perf_counter()
+                    stepper.step(batch)
+                    serving.append(served - began)
+                    began = time.perf_counter()
+                    stepping.append(began - served)
+            serve, step = np.mean(serving[task.steps :]), np.mean(stepping[task.steps :])
+            detail = f"{1e3 * serve:.2f} against {1e3 * step:.1f} ms"
+            yield Result(f"serving ÷ training step, {resolution}²", serve / step, at_most=0.05, detail=detail)
