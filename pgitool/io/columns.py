@@ -44,7 +44,7 @@ POINT_ARRAYS = (
 NORMAL_ARRAYS = ("normals", "normal")
 COLOR_ARRAYS = ("colors", "colours", "color", "rgb")
 
-_NUMBER = rb"(?:[-+]?+(?:\d++[.,]?\d*+|\.\d++)(?:e[-+]?+\d++)?|-?nan)"
+_NUMBER = rb"(?:[-+]?+(?:\d++[.,]?\d*+|\.\d++)(?:e[-+]?+\d++)?|-?nan|-?inf)"
 POINT_LINE = re.compile(
     rb"(?:^(?:\xef\xbb\xbf)?(?:[a-z]\S{0,30}\d )?|[\r,;\t|])"  # A line's start, a point's name, or a cell.
     rb'[ "]{0,64}+%s(?:[ \t,;|"]++%s){2}(?![^\s,;|"#])' % (_NUMBER, _NUMBER),

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from pgitool.errors import PgiError
 from pgitool.io.names import composed, name_key
 from pgitool.io.splits import split_named
+from pgitool.report import log
 
 _HEADINGS = (
     (
@@ -74,6 +76,10 @@ def read_labels(path: str | Path) -> Labels:
             raise PgiError(f"{where} gives {name!r} a second class or split; keep one row for it")
     if not labels:
         raise PgiError(f"{path}: has no rows; write each row as name,class,split")
+    classes = {row.label for row in labels.values() if row.label}
+    spellings = Counter(name.casefold() for name in classes)
+    if alike := sorted(name for name in classes if spellings[name.casefold()] > 1):
+        log.warning("%s: %s differ only in case, and are kept as separate classes", path, alike[:12])
     return labels
 
 

@@ -1,6 +1,7 @@
 """Shape files to meshes and clouds."""
 
 import hashlib
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -10,6 +11,8 @@ from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.files import file_bytes
 from pgitool.io.problems import blaming, impostor
+
+_import = cache(import_module)
 
 
 class Format(NamedTuple):
@@ -24,7 +27,7 @@ class Format(NamedTuple):
     packed: bool = False
 
     def load(self) -> ModuleType:
-        return import_module(f"pgitool.io.formats.{self.module}")
+        return _import(f"pgitool.io.formats.{self.module}")
 
 
 READERS: dict[str, Format] = {
@@ -55,20 +58,20 @@ READERS: dict[str, Format] = {
 def read_shape(path: str | Path, item: int = 0) -> Shape:
     """The shape in a file, or shape number `item` of a packed file. Raises ShapeError for a bad file."""
     with blaming(path):
-        return _open(Path(path), item).shape()
+        return _open(path, item).shape()
 
 
 def load_shape(path: str | Path, item: int = 0) -> tuple[Shape, str]:
     """The shape and its content hash, from one reading of the file."""
     with blaming(path):
-        content = _open(Path(path), item)
+        content = _open(path, item)
         return content.shape(), content.hash()
 
 
 def content_hash(path: str | Path, item: int = 0) -> str:
     """SHA-256 of the file's bytes and then those of its buffers, or of a packed item's arrays."""
     with blaming(path):
-        return _open(Path(path), item).hash()
+        return _open(path, item).hash()
 
 
 def default_up(path: str | Path) -> str:
@@ -105,7 +108,8 @@ class _Item:
         return hashlib.sha256(b"".join(array.tobytes() for array in self.arrays)).hexdigest()
 
 
-def _open(path: Path, item: int) -> _File | _Item:
+def _open(path: str | Path, item: int) -> _File | _Item:
+    path = path if isinstance(path, Path) else Path(path)
     known = READERS.get(path.suffix.lower())
     if known is None:
         file_bytes(path, 0)  # Being missing or a folder is the better explanation.

@@ -114,10 +114,10 @@ def describe_line(data: bytes, offset: int) -> str:
 
 def text_start(data: bytes) -> int:
     """Where a file's text starts, past any byte-order mark."""
-    if data.find(b"\0", 0, 512) >= 0:
-        raise ShapeError("holds binary data or UTF-16 where text is expected; save it as UTF-8 text")
     if data.endswith(bytes(8)):  # Space that a download reserved and never filled.
         raise cut_off("it ends in zero bytes")
+    if data.find(b"\0", 0, 512) >= 0:
+        raise ShapeError("holds binary data or UTF-16 where text is expected; save it as UTF-8 text")
     return len(BOM_UTF8) if data.startswith(BOM_UTF8) else 0
 
 
@@ -175,5 +175,5 @@ def polygon_rows(rows: Rows, column: int = 0) -> tuple[np.ndarray, np.ndarray | 
     """Corners and sizes, as `make_mesh` takes them, of faces written `n a b c ...` from `column` on."""
     table = rows.table()
     if table is not None and table.shape[1] > column + 3 and (table[:, column] == 3).all():
-        return table[:, column + 1 : column + 4], None
+        return table.take(range(column + 1, column + 4), axis=1), None
     return counted_lists(rows, rows.starts + column)

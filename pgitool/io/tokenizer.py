@@ -14,25 +14,22 @@ _POWERS = np.array([float(f"1e{exponent}") for exponent in range(309)])
 # Unsigned throughout: Numba tests every signed index for wrapping, and turns mixed signs into floats.
 _U = np.uint64
 _0, _1, _2, _10, _ZERO = _U(0), _U(1), _U(2), _U(10), _U(ord("0"))
-_FULL = _U(10**18)
-_MINUS, _PLUS, _DOT, _HASH, _CR, _LF, _E, _PAREN, _DIGIT = b"-+.#\r\ne(0"
+_FULL = _U(10**17)
+_MINUS, _PLUS, _DOT, _CR, _LF, _E, _PAREN, _DIGIT = b"-+.\r\ne(0"
 _LOWER = 0x20
-_NAN, _INF = int.from_bytes(b"nan"), int.from_bytes(b"inf")
+_NAN, _INF, _WINDOWS_NAN = map(int.from_bytes, (b"nan", b"inf", b"1.#"))
 
 
 @kernel
-def _word_value(text: np.ndarray, start: int, stop: int) -> float:
-    """NaN for the ways in which C libraries print what is not finite (nan, -inf, 1.#IND), else WORD."""
-    if text[start] == _MINUS or text[start] == _PLUS:
-        start += 1
-    if stop - start < 3:
-        return WORD
-    if text[start + 1] == _DOT and text[start + 2] == _HASH:
-        return np.nan
-    key = (text[start] | _LOWER) << 16 | (text[start + 1] | _LOWER) << 8 | text[start + 2] | _LOWER
-    if key == _NAN and (stop - start == 3 or text[start + 3] == _PAREN):
-        return np.nan
-    return np.nan if key == _INF and (stop - start == 3 or stop - start == len("infinity")) else WORD
+def _word_value(head: int, length: int) -> float:
+    """NaN for the ways in which C libraries print what is not finite (nan, inf, 1.#IND), else WORD.
+
+    `head` is the first four bytes after any sign, in lower case. An array here would slow down the caller.
+    """
+    three = head >> 8
+    is_nan = three == _NAN and (length == 3 or head & 0xFF == _PAREN)
+    is_infinite = three == _INF and (length == 3 or length == len("infinity"))
+    return np.nan if is_nan or is_infinite or three == _WINDOWS_NAN else WORD
 
 
 @kernel
@@ -79,6 +76,8 @@ def tokenize(
                         at += _1
                 continue
 
+            if count == first:
+                offsets[row] = line if delimiters else at
             same_cell = delimited and count > first and not delimiters
             if delimiters:
                 empty = delimiters if count == first else delimiters - _1
@@ -89,13 +88,11 @@ def tokenize(
                 delimiters = _0
             if count == room and not same_cell:
                 return np.int64(line), np.int64(first), np.int64(row)
-            if count == first:
-                offsets[row] = at
 
-            token = at
             negative = text[at] == _MINUS
-            at += _U(negative | (text[at] == _PLUS))
-            mantissa, exponent, digits_at = _0, 0, at
+            if negative or text[at] == _PLUS:
+                at += _1
+            mantissa, exponent, token, digits_at = _0, 0, at, at
             while at < end and _U(text[at]) - _ZERO < _10:
                 if mantissa < _FULL:
                     mantissa = mantissa * _10 + (_U(text[at]) - _ZERO)
@@ -121,9 +118,9 @@ def tokenize(
                 number &= bool(at > digits_at)
                 exponent += sign * power
 
-            value = float(mantissa)
+            value = float(np.int64(mantissa))
             if exponent < 0:
-                value /= _POWERS[min(-exponent, 308)]
+                value /= _POWERS[_U(min(-exponent, 308))]
                 if exponent < -308:
                     value /= _POWERS[min(-exponent - 308, 308)]
             elif exponent > 0:
@@ -145,12 +142,19 @@ def tokenize(
                             break
                         at += _1
                 if not number:
-                    value = _word_value(text, np.int64(token), np.int64(at))
+                    head = 0
+                    for place in range(np.int64(token), np.int64(token) + 4):
+                        head = head << 8 | (text[place] | _LOWER if place < np.int64(at) else 0)
+                    value = _word_value(head, np.int64(at - token))
             if same_cell:
                 values[count - _1] = WORD
             else:
                 values[count] = value
                 count += _1
+            if at < end and kind in (SPACE, NEWLINE):  # Saves a turn of the loop.
+                at += _1
+                if kind == NEWLINE:
+                    break
         if count > first:
             widths[row] = count - first
             row += _1

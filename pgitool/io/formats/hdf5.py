@@ -112,7 +112,11 @@ def _shape_arrays(file: h5py.File) -> list[h5py.Dataset]:
             f"holds {points.dtype} values of shape {points.shape}; save numbers of shape (shapes, points, 3)"
         )
     normals = _dataset(file, NORMAL_ARRAYS)
-    fits = normals is not None and normals.shape == points.shape and normals.dtype.kind in "fiu"
+    fits = (
+        normals is not None
+        and normals.shape in (points.shape, (*points.shape[:-1], 3))
+        and normals.dtype.kind in "fiu"
+    )
     return [points, normals] if fits else [points]
 
 

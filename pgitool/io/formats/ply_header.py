@@ -51,7 +51,7 @@ def parse_header(data: bytes) -> Header:
             case ["element", name, size] if re.fullmatch(r"[0-9]{1,30}", size):
                 check_limit(int(size), MAX_POINTS if name == "vertex" else MAX_FACES, f"{name} records")
                 elements.append(Element(name, int(size), []))
-            case ["property", kind, name] if order and elements and kind in _TYPES:
+            case ["property", kind, name, *_] if order and elements and kind in _TYPES:
                 elements[-1].properties.append(Property(name, _dtype(kind, order)))
             case ["property", "list", length, kind, name] if (
                 order and elements and {length, kind} <= {*_TYPES}

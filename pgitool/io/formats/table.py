@@ -73,8 +73,7 @@ def _is_row_name(rows: Rows) -> bool:
     """Whether the first column names or numbers the points."""
     first = rows.values[rows.starts]
     if (first == WORD).all():
-        start = int(rows.offsets[0])
-        return not _NUMBER_LIKE.match(rows.data, start) or rows.data[start - 1 : start] in (b",", b";", b"\t")
+        return not _NUMBER_LIKE.match(rows.data, int(rows.offsets[0]))
     with np.errstate(invalid="ignore"):
         return len(first) >= _FEWEST_NUMBERED and first[0] % 1 == 0 and bool((np.diff(first) == 1).all())
 

@@ -18,6 +18,7 @@ _LINES = re.compile(rb"[^\r\n]+")
 _COMMENT = re.compile(rb'[\s"]*(#|//|%)[#/%]*')
 _FIELD = re.compile(rb'[^\s,;|"]+')
 _NUMBER = re.compile(rb"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
+_TITLE = re.compile(rb"[A-Za-z]+:? [^.,;\t]*")  # Such as "Scan 2024 01 05", unlike a damaged point.
 _DELIMITERS = (b"", b",", b";", b"\t", b"|")  # The first stands for any run of spaces.
 _DIALECTS = {
     (delimiter, decimal): Dialect(delimiter=delimiter, decimal=decimal, quote=b'"')
@@ -79,7 +80,7 @@ def _first_row(data: bytes) -> tuple[int, list[bytes]]:
                 under_header = numbers > 1 and any(_names(above[-1:], mark) for mark in _DELIMITERS)
                 if under_header or POINT_LINE.search(line):
                     return match.start(), above
-                if numbers > 1 and 2 * numbers > len(fields):  # A damaged point, not a title.
+                if numbers > 1 and 2 * numbers > len(fields) and not _TITLE.fullmatch(line):
                     raise damaged(
                         f"{describe_line(data, match.start())} does not have three numbers x, y and z"
                     )

@@ -1,0 +1,38 @@
+import pytest
+
+from pgitool.errors import ShapeError
+from pgitool.io.read import read_shape
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Write a file, with its folders, and return its path."""
+
+    def save(name, content=b"x"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+@pytest.fixture
+def read(saved):
+    return lambda name, content: read_shape(saved(name, content))
+
+
+@pytest.fixture
+def refusal(saved):
+    """The message that a file is refused with, after its path."""
+
+    def refuse(name, content):
+        path = saved(name, content)
+        with pytest.raises(ShapeError) as caught:
+            read_shape(path)
+        before, _, message = str(caught.value).partition(": ")
+        assert before == str(path)
+        assert "; " in message
+        return message
+
+    return refuse
