@@ -7,22 +7,28 @@ from typing import Any
 
 import click
 
-from pgitool.cli.output import printable, show_messages
+from pgitool.cli.output import printable, show_messages, tell
 from pgitool.errors import PgiError
+
+INTERRUPTED = 130  # the shell's exit code for Ctrl-C
 
 COMMANDS = {
     "sample": "pgitool.cli.data:sample",
     "encode": "pgitool.cli.data:encode",
     "train": "pgitool.cli.main:train",
     "eval": "pgitool.cli.main:evaluate",
+    "upsample": "pgitool.cli.pu:upsample",
+    "compare": "pgitool.cli.pu:compare",
     "info": "pgitool.cli.data:info",
     "verify": "pgitool.cli.data:verify",
 }
 TRAIN = {
     "cls": "pgitool.cli.cls:train_cls",
+    "pu": "pgitool.cli.pu:train_pu",
 }
 EVAL = {
     "cls": "pgitool.cli.cls:eval_cls",
+    "pu": "pgitool.cli.pu:eval_pu",
 }
 
 
@@ -45,6 +51,9 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except PgiError as error:
             raise click.ClickException(printable(str(error))) from error
+        except KeyboardInterrupt:
+            tell("Interrupted; run the same command again to finish")
+            raise click.exceptions.Exit(INTERRUPTED) from None
         except BrokenPipeError:
             raise  # click ends quietly
         except OSError as error:
@@ -95,8 +104,8 @@ def main() -> None:
     try:
         cli(prog_name="pgitool")
     except SystemExit as stop:
-        if isinstance(stop.__context__, click.Abort):
-            # Ctrl-C. A normal exit would wait for the threads, and every write is safe to cut off.
-            sys.stderr.flush()
-            os._exit(130)
+        if stop.code == INTERRUPTED:
+            # A normal exit would wait for the threads, and every write is safe to cut off.
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
         raise

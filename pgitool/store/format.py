@@ -26,6 +26,10 @@ Rows = dict[str, np.ndarray]
 """Arrays of equal length, by column name."""
 
 
+class DamagedHeaderError(StoreError):
+    """A group's attribute `pgi` is missing or fails its checksum."""
+
+
 class Status(IntEnum):
     UNWRITTEN = 0
     GOOD = 1
@@ -96,7 +100,7 @@ def rows_within(size: int, row_bytes: int, most: int) -> int:
 
 def read_header(group: Path, mend: str) -> dict[str, Any]:
     """The `pgi` attribute of the Zarr group in the folder `group`, checked."""
-    damaged = StoreError(f"{group / 'zarr.json'} is missing or damaged; {mend}")
+    damaged = DamagedHeaderError(f"{group / 'zarr.json'} is missing or damaged; {mend}")
     try:
         header = dict(json.loads((group / "zarr.json").read_bytes())["attributes"]["pgi"])
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:

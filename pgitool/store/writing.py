@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,15 @@ from typing import Any
 from pgitool.errors import StoreError
 from pgitool.files import sole_writer
 from pgitool.settings import Encoding, Sampling
-from pgitool.store.format import MAX_SHARD_ROWS, SHARD_BYTES, VERSION, read_header, rows_within, write_header
+from pgitool.store.format import (
+    MAX_SHARD_ROWS,
+    SHARD_BYTES,
+    VERSION,
+    DamagedHeaderError,
+    read_header,
+    rows_within,
+    write_header,
+)
 from pgitool.store.store import Store, is_store
 from pgitool.store.table import Table
 
@@ -37,6 +45,8 @@ def building(path: Path, sampling: Sampling, overwrite: bool) -> Iterator[tuple[
             locks.enter_context(lock(path))
         if replacing:
             _refuse_foreign_files(path)
+            with suppress(DamagedHeaderError):
+                read_header(path, "")  # refuses a newer format, which may hold more than we know of
             if is_store(fresh) and not _resumable(fresh, sampling):
                 shutil.rmtree(fresh)
             locks.enter_context(lock(fresh))

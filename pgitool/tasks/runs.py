@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
@@ -63,14 +64,29 @@ class Run:
 
 
 def save_tensors(file: Path, tensors: dict[str, torch.Tensor]) -> None:
-    write_whole(file, safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in tensors.items()}))
+    tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+    write_whole(file, safetensors.torch.save(tensors, {"crc32": _crc32(tensors)}))
 
 
 def load_tensors(file: Path) -> dict[str, torch.Tensor]:
+    """The tensors of a safetensors file, checked against the checksum in its metadata if it has one."""
+    damaged = PgiError(f"{file} is missing or damaged; restore it, or train again")
     try:
-        return safetensors.torch.load(file.read_bytes())
+        with safetensors.safe_open(file, "pt") as opened:
+            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+            recorded = (opened.metadata() or {}).get("crc32")
     except (FileNotFoundError, safetensors.SafetensorError) as error:
-        raise PgiError(f"{file} is missing or damaged; restore it, or train again") from error
+        raise damaged from error
+    if recorded not in (None, _crc32(tensors)):
+        raise damaged
+    return tensors
+
+
+def _crc32(tensors: dict[str, torch.Tensor]) -> str:
+    crc = 0
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return str(crc)
 
 
 def load_weights(model: torch.nn.Module, file: Path) -> None:

@@ -1,0 +1,47 @@
+import shutil
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+from toys import write_folder
+
+import pgitool
+from pgitool.cli.main import cli
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PGITOOL_STORE", raising=False)
+
+
+@pytest.fixture
+def command():
+    """Run the command line, insisting on an exit code and that nothing escaped as a traceback."""
+
+    def run(*words, code=0):
+        result = CliRunner().invoke(cli, list(map(str, words)), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def template(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("template")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pgitool.store.writing.MAX_SHARD_ROWS", 16)
+        pgitool.sample(write_folder(folder / "meshes"), folder / "out.zarr", points=64)
+    pgitool.encode(folder / "out.zarr")
+    return folder
+
+
+@pytest.fixture
+def store(template, tmp_path):
+    """`out.zarr`, in two shards of 64 points a shape with `direct-8`, beside its 24 `meshes`."""
+    shutil.copytree(template, tmp_path, dirs_exist_ok=True)
+    return tmp_path / "out.zarr"

@@ -1,0 +1,138 @@
+import json
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from toys import write_folder
+
+import pgitool
+from pgitool import Augmentation, PgiDataset, PgiError, open_store
+from pgitool.nets.classifiers import CLASSIFIERS
+from pgitool.nets.windows import GlobalMax, window_moments
+from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
+from pgitool.tasks.splits import split_rows
+
+
+def test_train_then_eval(store, command):
+    shutil.copy("meshes/box/train/0.off", "meshes/box/test/copy.off")
+    shutil.copy("meshes/box/train/1.off", "meshes/box/test/copy2.off")
+    command("sample", "meshes", store, "--points", 64)
+    command("encode")
+    before = {path: path.stat().st_mtime_ns for path in [store, *store.rglob("*")]}
+    assert json.loads(command("train", "cls", "--epochs", 25, "--json").stdout)["epoch"] == 25
+    scores = json.loads(command("eval", "cls", "--json").stdout)
+    assert scores["accuracy"] == scores["class_accuracy"] == 1
+    assert scores["left_out"] >= 1
+    assert scores["shapes"] + scores["left_out"] == 8
+    assert "Accuracy 100.00%" in command("eval", "cls").stdout
+    assert before == {path: path.stat().st_mtime_ns for path in [store, *store.rglob("*")]}
+
+    # Another store numbers its classes otherwise.
+    pgitool.sample(write_folder(Path("other"), 0, 9, ["rod"]), "other.zarr", points=64)
+    assert (
+        "pgitool encode other.zarr --mode direct"
+        in command("eval", "cls", "other.zarr", "--run", "runs/cls-001", code=1).stderr
+    )
+    pgitool.encode("other.zarr")
+    assert pgitool.eval_cls("other.zarr", "runs/cls-001")["accuracy"] == 1
+
+
+@pytest.mark.parametrize("again", [{"epochs": 3}, {"resume": True}])
+def test_an_interrupted_run_ends_as_an_unbroken_one(store, again):
+    @contextmanager
+    def interrupting(title, total, unit):
+        yield Mock(side_effect=[None, KeyboardInterrupt])
+
+    unbroken = pgitool.train_cls(epochs=3)
+    with pytest.raises(KeyboardInterrupt):
+        pgitool.train_cls(epochs=3, progress=interrupting)
+    with pytest.raises(PgiError, match="unfinished"):
+        pgitool.eval_cls(run="runs/cls-002")
+    with pytest.raises(PgiError, match="has --epochs 3"):
+        pgitool.train_cls(epochs=4, resume=True)
+    resumed = pgitool.train_cls(**again)
+    assert resumed.folder.name == "cls-002"
+    assert [epoch["loss"] for epoch in resumed.history] == [epoch["loss"] for epoch in unbroken.history]
+    assert (resumed.folder / "model.safetensors").read_bytes() == (
+        unbroken.folder / "model.safetensors"
+    ).read_bytes()
+
+
+def test_damaged_weights_are_refused(store):
+    file = pgitool.train_cls(epochs=1).folder / "model.safetensors"
+    data = file.read_bytes()
+    for damaged in (data[:-100], data[:-100] + bytes([data[-100] ^ 1]) + data[-99:]):
+        file.write_bytes(damaged)
+        with pytest.raises(PgiError, match="damaged"):
+            pgitool.eval_cls()
+
+
+def test_validation_is_held_out_of_training_with_all_its_draws():
+    pgitool.sample(write_folder(Path("meshes"), 10, 2), "out.zarr", points=16, draws=3)
+    pgitool.encode()
+    store = open_store()
+    train, val, test = (
+        set(store.summary["hash"][split_rows(store, s)].tolist()) for s in ("train", "val", "test")
+    )
+    assert (len(train), len(val), len(test), len(train | val | test)) == (27, 3, 6, 36)
+    dataset = PgiDataset(store, "train")
+    torch.manual_seed(0)
+    assert len(dataset) == 27
+    assert len({dataset[0][0].numpy().tobytes() for _ in range(40)}) == 3
+
+
+def test_a_plain_data_loader_takes_the_dataset(store):
+    dataset = PgiDataset(store, "test")
+    images, labels = next(iter(torch.utils.data.DataLoader(dataset, 6)))
+    stored = open_store().read_images("direct-8", ["image"], dataset.rows)["image"]
+    assert np.array_equal(images.permute(0, 2, 3, 1), stored)
+    assert labels.tolist() == [0, 0, 1, 1, 2, 2]
+    assert [len(labels) for _, labels in dataset.batches(5)] == [3, 3]
+
+
+def test_augmentation_moves_all_of_a_shapes_points_alike():
+    torch.manual_seed(0)
+    images = torch.rand(5, 3, 4, 4)
+    ratio = Augmentation(shift=0, rearrange=False)(images) / images
+    torch.testing.assert_close(ratio, ratio[:, :, :1, :1].expand_as(ratio))
+    assert 1 / 1.3 <= ratio.min() < 1 < ratio.max() <= 1.3
+    moved = Augmentation(scale=1, shift=0, mirror=False)(images)
+    assert torch.equal(moved.flatten(2).sort().values, images.flatten(2).sort().values)
+
+
+def test_scores_by_hand():
+    confusion = confusion_matrix(np.array([0, 0, 0, 2]), np.array([0, 1, 1, 2]), 3)
+    assert accuracies(confusion) == pytest.approx({"accuracy": 0.5, "class_accuracy": 2 / 3})
+    assert most_confused(confusion, 5) == [(0, 1, 2)]
+
+
+def test_global_max_has_the_plain_gradients():
+    torch.manual_seed(0)
+    layer, features = GlobalMax(5, 7), torch.randn(3, 5, 4, 4, requires_grad=True)
+    outputs = layer(features), F.conv2d(features, layer.weight).amax(dim=(2, 3))
+    fast, plain = (torch.autograd.grad(out.square().sum(), [features, layer.weight]) for out in outputs)
+    torch.testing.assert_close(fast, plain)
+
+
+def test_moments_of_a_plane_hold_its_normal():
+    steps = torch.arange(16) * 0.05
+    plane = torch.stack([*torch.meshgrid(steps, steps, indexing="ij"), torch.zeros(16, 16)])
+    features = window_moments(plane[None], (0.1,))[0, :, 4, 4]
+    torch.testing.assert_close(features[:9], torch.tensor([0, 0, 0, 1.5, 1.5, 0, 0, 0, 0]), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("bf16", [False, True])
+def test_every_classifier_trains_every_weight_at_any_resolution(name, bf16):
+    network, arguments = CLASSIFIERS[name]
+    model = network(4, **arguments)
+    for side in (5, 48):
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            loss = F.cross_entropy(model(torch.rand(3, 3, side, side)), torch.arange(3))
+        loss.backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())

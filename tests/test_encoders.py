@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from toys import toy
+
+from pgitool import PgiError, grid_layout, sample_shape
+from pgitool.encoders import MODES, load_encoder, on_io
+from pgitool.encoders.unfolding_start import Start
+from pgitool.geometry.frames import normalise
+from pgitool.geometry.layout import smallest_side, sweep_pairs
+from pgitool.geometry.neighbours import nearest_other
+from pgitool.geometry.quality import image_quality
+from pgitool.geometry.resampling import keep_every_point, pixel_places, resample_nearest
+from pgitool.nets.unfolding import repulsion, unfold
+from pgitool.settings import Encoding
+
+
+def cloud(kind="ball", points=1024):
+    return normalise(sample_shape(toy(kind), points).points)[0]
+
+
+@given(st.integers(1, 400), st.integers(0, 30), st.integers(1, 3))
+def test_direct_keeps_every_point_at_any_resolution(count, extra, dimensions):
+    points = np.random.default_rng(count).random((count, 3)) * (np.arange(3) < dimensions)
+    side = smallest_side(count) + extra
+    index = grid_layout(points, side)
+    assert index.shape == (side, side)
+    assert set(index.ravel().tolist()) == set(range(count))
+
+
+def test_direct_is_smooth_and_refuses_too_few_pixels():
+    points = cloud()
+    assert image_quality(points, grid_layout(points))["stretch"] < 1.9
+    assert image_quality(points, np.arange(1024).reshape(32, 32))["stretch"] > 10
+    with pytest.raises(PgiError, match="32 or more"):
+        grid_layout(points, 31)
+
+
+@pytest.mark.parametrize("offset", [1, 7, 8, 13, 32])
+def test_a_sweep_equals_its_plain_twin(offset):
+    rng = np.random.default_rng(offset)
+    state, target = rng.random((4, offset + 40), np.float32), rng.random((3, offset + 40), np.float32)
+    plain = state.copy()
+    for a, b in zip(range(40), range(offset, offset + 40), strict=True):
+        if (plain[:3, a] - plain[:3, b]) @ (target[:, a] - target[:, b]) < 0:
+            plain[:, [a, b]] = plain[:, [b, a]]
+    sweep_pairs(state, target, offset)
+    assert np.array_equal(state, plain)
+
+
+def test_quality_by_hand():
+    points = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 4, 0]], float)
+    found = image_quality(points, np.array([[0, 1], [2, 0]]))
+    assert found == pytest.approx({"coverage": 0.75, "chamfer": 9 / 4, "stretch": 1 / 1.5})
+
+
+@given(st.integers(2, 300), st.integers(0, 20), st.sampled_from([0.0, 0.01, 1.0]))
+def test_lossless_resampling_keeps_every_point_however_crowded(count, extra, spread):
+    embedding = 0.5 + spread * (np.random.default_rng(count).random((count, 2)) - 0.5)
+    index = keep_every_point(embedding, resample_nearest(embedding, smallest_side(count) + extra))
+    assert set(index.ravel().tolist()) == set(range(count))
+
+
+def test_resampling_against_exact_answers():
+    embedding = np.random.default_rng(0).random((1024, 2))
+    cost = cdist(pixel_places(32), embedding, "sqeuclidean")
+    index = resample_nearest(embedding, 32)
+    assert np.array_equal(index.ravel(), cost.argmin(axis=1))
+    ours = cost[np.arange(1024), keep_every_point(embedding, index).ravel()].sum()
+    assert ours < 1.5 * cost[linear_sum_assignment(cost)].sum()
+
+
+def test_repulsion_is_equations_2_and_3():
+    places = np.array([[0.1, 0.1], [0.1, 0.2], [0.9, 0.9]])
+    loss = repulsion(torch.tensor(places)[None], torch.tensor(nearest_other(places)[1])[None], 5)
+    assert loss.item() == pytest.approx(-2 * np.log(0.1 + 1 - 1 / 4) / 3)
+
+
+def test_the_start_is_the_papers_network():
+    points = cloud("rod", 256)
+    start = Start(points, 0)
+    mlps = [
+        [(torch.tensor(w)[None], torch.tensor(b)[None, None]) for w, b in mlp]
+        for mlp in start.mlps(start.readout)
+    ]
+    assert [[w.shape[1] for w, _ in mlp] for mlp in mlps] == [[3, 256, 128, 64], [2, 256, 128, 64]]
+    expected = torch.tensor(start.features @ start.readout).sigmoid()
+    torch.testing.assert_close(
+        unfold(torch.tensor(points).double()[None], mlps)[0], expected, atol=1e-6, rtol=0
+    )
+
+
+def test_on_io_does_real_work():
+    clouds = [cloud("box"), cloud("rod")]
+    for points, (index, measures) in zip(
+        clouds, on_io.encode(clouds, Encoding("on-io", 32), "cpu"), strict=True
+    ):
+        assert measures["repulsion_after"] < 0.75 * measures["repulsion_before"]
+        assert measures["nearest_after"] > measures["nearest_before"] + 0.01
+        assert (
+            image_quality(points, index)["stretch"]
+            < 1.6 * image_quality(points, grid_layout(points))["stretch"]
+        )
+    index, measures = on_io.encode(clouds[:1], Encoding("on-io", 128, "nearest"), "cpu")[0]
+    assert image_quality(clouds[0], index)["coverage"] == measures["nearest_after"] >= 0.999
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_every_mode_is_lossless_on_awkward_clouds(mode):
+    rng = np.random.default_rng(0)
+    clouds = [
+        rng.random((2, 3)),
+        rng.random((5, 3)),
+        rng.random((90, 3)) * [1, 0, 0],
+        np.tile(np.eye(3), (30, 1)),
+    ]
+    clouds = [normalise(points)[0] for points in clouds]
+    for side in (10, 23):
+        for points, (index, measures) in zip(
+            clouds, load_encoder(mode).encode(clouds, Encoding(mode, side), None), strict=True
+        ):
+            quality = image_quality(points, index)
+            assert quality["coverage"] == 1
+            assert np.isfinite([*quality.values(), *measures.values()]).all()

@@ -1,0 +1,49 @@
+"""Shapes, folders and comparisons that many tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import trimesh
+import zarr
+
+from pgitool import Mesh
+
+ROOT = Path(__file__).parent.parent
+
+
+def toy(kind, seed=0):
+    size = np.random.default_rng(seed).uniform(0.8, 1.2, 3)
+    made = {
+        "ball": lambda: trimesh.creation.icosphere(1),
+        "box": lambda: trimesh.creation.box((1, 1, 0.3)),
+        "rod": lambda: trimesh.creation.cylinder(0.15, 2, sections=8),
+    }[kind]()
+    return Mesh(np.array(made.vertices) * size, np.array(made.faces))
+
+
+def write_mesh(path, mesh):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).export(path)
+    return path
+
+
+def write_folder(folder, train=6, test=2, kinds=("ball", "box", "rod")):
+    for kind in kinds:
+        for number in range(train + test):
+            write_mesh(
+                folder / kind / ("train" if number < train else "test") / f"{number}.off", toy(kind, number)
+            )
+    return folder
+
+
+def contents(store):
+    """Every array of a store, read with zarr alone, in a form that `==` compares."""
+    members = zarr.open_group(store, mode="r").members(max_depth=None)
+    arrays = {path: node[...] for path, node in members if isinstance(node, zarr.Array)}
+    return {path: a.tolist() if a.dtype.kind == "T" else (a.shape, a.tobytes()) for path, a in arrays.items()}
+
+
+def python(*words, **options):
+    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
