@@ -1,0 +1,193 @@
+"""The commands of point-cloud upsampling."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pgitool.cli import options
+from pgitool.cli.output import print_json, print_run, print_table, progress, say, tell
+from pgitool.errors import PgiError
+from pgitool.settings import MAX_EPOCHS
+from pgitool.tasks.pu import settings
+
+if TYPE_CHECKING:
+    from pgitool.tasks.pu.scores import Scores
+
+
+def _metrics(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, ...] | None:
+    try:
+        return None if text is None else settings.chosen_metrics(text)
+    except PgiError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+METRICS_HELP = f"Of {','.join(settings.METRICS)}.  [default: {','.join(settings.USUAL_METRICS)}]"
+moved_meshes = click.option(
+    "--meshes", type=options.PATH, metavar="DIR", help="Where the store's source files are, if they moved."
+)
+units = click.option(
+    "--units",
+    type=click.Choice(settings.UNITS),
+    default="radius",
+    show_default=True,
+    help="P2F as a share of the ground truth's radius, or in the files' own units.",
+)
+
+
+@click.command()
+@options.store
+@click.option("--model", type=click.Choice(list(settings.MODELS)), help="[default: sheets]")
+@click.option("--epochs", type=click.IntRange(1, MAX_EPOCHS), help="[default: the model's own]")
+@click.option("--fine-tune", is_flag=True, help="Start from the shipped weights.")
+@options.resume
+@moved_meshes
+@options.recorded_seed
+@options.workers
+@options.device
+@options.as_json
+def train_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
+    """Train an upsampler on patches of the store's source meshes or dense clouds.
+
+    It needs no encoding: each patch is laid out as an image when it is drawn.
+
+    \b
+    Example:
+      pgitool train pu out.zarr --fine-tune --epochs 4
+    """
+    from pgitool.tasks.pu.train import train_pu
+
+    run = train_pu(store, progress=progress, **rest)
+    print_run(run.folder, run.history[-1], as_json)
+
+
+@click.command()
+@options.store
+@click.option("--run", type=options.PATH, metavar="DIR", help="[default: the last finished, else shipped]")
+@click.option("--metrics", default=",".join(settings.USUAL_METRICS), callback=_metrics, help=METRICS_HELP)
+@click.option(
+    "--input",
+    type=click.Choice(settings.INPUTS),
+    default="random",
+    show_default=True,
+    help="A random quarter of the ground truth, or an even sample of its own.",
+)
+@click.option(
+    "--noise",
+    type=click.FloatRange(0, settings.MAX_NOISE),
+    default=0.0,
+    help="Gaussian noise on the input, as a share of the radius: 0.01 is 1%.",
+)
+@units
+@moved_meshes
+@options.seed
+@options.workers
+@options.device
+@options.as_json
+def eval_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
+    """Upsample 2,048 points of each test mesh to 8,192, and score them beside baselines.
+
+    \b
+    Example:
+      pgitool eval pu out.zarr --metrics p2f,cd,hd
+    """
+    from pgitool.tasks.pu.evaluate import eval_pu
+
+    found = eval_pu(store, progress=progress, **rest)
+    if as_json:
+        left_out = {"trained_on": found.trained_on, "clouds": found.clouds}
+        others = {name: _as_object(scores) for name, scores in found.baselines.items()}
+        print_json(
+            {**_as_object(found.scores), "weights": found.method, "baselines": others, "left_out": left_out}
+        )
+        return
+    means = {f"mean, {found.method}": found.scores}
+    means |= {f"mean, {name} (no learning)": scores for name, scores in found.baselines.items()}
+    _print_scores(found.scores, means, hidden=() if rest["noise"] else ("p2f_input",))
+
+
+@click.command()
+@click.argument("source", metavar="INPUT", type=options.PATH)
+@click.argument("output", type=options.PATH)
+@click.option(
+    "--ratio",
+    type=click.FloatRange(1, settings.MAX_OUTPUT_POINTS),
+    default=4,
+    help="Points out for each point in; 1 only removes noise.  [default: 4]",
+)
+@click.option(
+    "--run", type=options.PATH, metavar="DIR", help="A run's folder.  [default: the shipped weights]"
+)
+@click.option("--mesh", is_flag=True, help="Also write a screened Poisson surface, as <name>-mesh.ply.")
+@click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
+@options.workers
+@options.device
+@options.as_json
+def upsample(source: Path, output: Path, as_json: bool, **rest: Any) -> None:
+    """Make a cloud, or a folder of clouds, denser.
+
+    OUTPUT is a folder, or a file that ends in .ply, .npy, .npz, .xyz, .txt or .csv. Coordinates, normals
+    and colours are kept.
+
+    \b
+    Example:
+      pgitool upsample scan.ply dense.ply
+    """
+    from pgitool.tasks.pu.upsample import upsample
+
+    report = upsample(source, output, progress=progress, **rest)
+    if as_json:
+        print_json({"written": [vars(one) for one in report.written], "failed": report.failed})
+    else:
+        for one in report.written:
+            say(
+                f"{one.output}: {one.points_out:,} points from {one.points_in:,}"
+                + f"; {one.mesh}" * bool(one.mesh)
+            )
+    _fail(report.failed)
+
+
+@click.command()
+@click.argument("predicted", type=options.PATH)
+@click.argument("truth", type=options.PATH)
+@click.option("--meshes", type=options.PATH, metavar="DIR", help="The true surfaces, which P2F needs.")
+@click.option("--metrics", callback=_metrics, help=METRICS_HELP)
+@units
+@options.workers
+@options.as_json
+def compare(predicted: Path, truth: Path, as_json: bool, **rest: Any) -> None:
+    """Score any method's clouds against the ground truth, matched by name.
+
+    \b
+    Example:
+      pgitool compare dense/ ground-truth/ --meshes meshes/
+    """
+    from pgitool.tasks.pu.compare import compare
+
+    found = compare(predicted, truth, progress=progress, **rest)
+    if as_json:
+        print_json({**_as_object(found.scores), "failed": found.failed})
+    elif found.scores.shapes:
+        _print_scores(found.scores, {f"mean of {len(found.scores.shapes)}": found.scores})
+    _fail(found.failed)
+
+
+def _as_object(scores: "Scores") -> dict[str, Any]:
+    return {**scores.mean, "shapes": scores.shapes}
+
+
+def _print_scores(scores: "Scores", means: "dict[str, Scores]", hidden: tuple[str, ...] = ()) -> None:
+    """Distances in thousandths, as the field prints them."""
+    factors = {name: 1 if name == "uniformity" else 1000 for name in scores.metrics if name not in hidden}
+    rows = [*scores.shapes.items(), *((label, table.mean) for label, table in means.items())]
+    print_table(
+        ["shape", *(name + " ×1e-3" * (factor > 1) for name, factor in factors.items())],
+        [[label, *(f"{row[name] * factor:.3f}" for name, factor in factors.items())] for label, row in rows],
+    )
+
+
+def _fail(failures: list[str]) -> None:
+    for failure in failures[:-1]:
+        tell(f"Error: {failure}")
+    if failures:
+        raise PgiError(failures[-1])

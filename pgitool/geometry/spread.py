@@ -1,0 +1,195 @@
+"""Spreading new points evenly between fixed ones.
+
+Every point has a parent, the nearest point of a graph, and looks for others only among the children of that
+parent's links. So the cost is linear, however uneven the density. Only across the very widest gaps of a
+random sample do two points miss each other.
+"""
+
+import heapq
+
+import numpy as np
+
+from pgitool.geometry.charts import insert_nearest
+from pgitool.geometry.jit import kernel
+from pgitool.geometry.patches import Graph, smoothed
+from pgitool.geometry.vectors import dot, minus, moved, put, row
+
+CHANCE = 1.5  # spacings within this factor of the usual one are put down to chance, and evened out
+RIVALS = 10  # neighbours that may push a point
+SIGHT = 1.9  # gaps; how far off they may be
+PUSH_RANGE = 1.3  # gaps
+PUSH = 0.4
+
+
+def target_gaps(graph: Graph, total: int) -> np.ndarray:
+    """The spacing wanted near each point for `total` points: one value, but for real changes of density."""
+    logs = np.log(smoothed(graph.spacing, graph.links, 1))
+    logs -= np.median(logs)
+    gaps = np.exp(logs - np.clip(logs, -np.log(CHANCE), np.log(CHANCE)))
+    return gaps * np.sqrt(np.square(graph.spacing / gaps).sum() / total)
+
+
+def fill_gaps(
+    graph: Graph,
+    gaps: np.ndarray,
+    fixed: np.ndarray,
+    candidates: np.ndarray,
+    parents: np.ndarray,
+    handicaps: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """Rows of `count` candidates, each in turn the farthest, in `gaps`, from `fixed` and from those so far.
+
+    `fixed` holds one point for each point of the graph. A candidate's handicap is taken off its distance.
+    """
+    order, starts = _families(parents, len(gaps))
+    return order[_fill(graph.links, gaps, fixed, candidates[order], handicaps[order], starts, count)]
+
+
+def fill_between(graph: Graph, total: int) -> tuple[np.ndarray, np.ndarray]:
+    """The graph's points, then more on flat triangles of neighbours, up to `total`; and each one's parent."""
+    count = len(graph.points)
+    parents = np.arange(count, dtype=np.int32).repeat(8 * total // count)
+    weights = np.random.default_rng(0).dirichlet(np.ones(3), len(parents))
+    candidates = np.einsum("ck,ckd->cd", weights, graph.points[graph.links[parents, :3]])
+    picks = fill_gaps(graph, np.ones(count), graph.points, candidates, parents, 0.0 * parents, total - count)
+    return np.concatenate([graph.points, candidates[picks]]), np.append(graph.links[:, 0], parents[picks])
+
+
+def relax(
+    graph: Graph,
+    gaps: np.ndarray,
+    points: np.ndarray,
+    normals: np.ndarray,
+    parents: np.ndarray,
+    first: int,
+    steps: int,
+) -> None:
+    """Let the `points` from row `first` on slide apart in their tangent planes, in place."""
+    order, starts = _families(parents, len(gaps))
+    rivals = _rivals(graph.points, graph.links, gaps, points, order, starts, first)
+    _push(points, normals, gaps[parents[first:]], rivals, steps, PUSH_RANGE, PUSH)
+
+
+@kernel
+def _families(parents: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows sorted by parent, and where each parent's run starts."""
+    starts, order = np.zeros(count + 1, np.int64), np.empty(len(parents), np.int32)
+    for parent in parents:
+        starts[parent] += 1
+    starts = np.cumsum(starts)
+    for i in range(len(parents)):
+        starts[parents[i]] -= 1
+        order[starts[parents[i]]] = i
+    return order, starts
+
+
+@kernel
+def _shade(
+    links: np.ndarray, point: tuple, candidates: np.ndarray, starts: np.ndarray, room: np.ndarray
+) -> None:
+    for family in links:
+        for c in range(np.uint64(starts[family]), np.uint64(starts[family + 1])):
+            offset = minus(row(candidates, c), point)
+            room[c] = min(room[c], dot(offset, offset))
+
+
+@kernel
+def _roomiest(
+    room: np.ndarray, handicaps: np.ndarray, start: int, stop: int, gap: float
+) -> tuple[int, float]:
+    """The best candidate of a family, and its key in a heap that gives the smallest first."""
+    best, key = start, np.inf
+    for c in range(start, stop):
+        if handicaps[c] - np.sqrt(room[c]) < key:
+            best, key = c, handicaps[c] - np.sqrt(room[c])
+    return best, key / gap
+
+
+@kernel
+def _fill(
+    links: np.ndarray,
+    gaps: np.ndarray,
+    fixed: np.ndarray,
+    candidates: np.ndarray,
+    handicaps: np.ndarray,
+    starts: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    room = np.full(len(candidates), np.inf)  # squared distance to the nearest point taken
+    for i in range(len(fixed)):
+        _shade(links[i], row(fixed, i), candidates, starts, room)
+    heap = [(-np.inf, i) for i in range(len(fixed)) if starts[i] < starts[i + 1]]
+    picks, found = np.empty(count, np.int64), 0
+    while found < count:
+        known, family = heap[0]
+        best, now = _roomiest(room, handicaps, starts[family], starts[family + 1], gaps[family])
+        if now <= known:  # room only shrinks, so an entry that is still true is the best of all
+            picks[found], room[best], handicaps[best] = best, 0.0, np.inf
+            found += 1
+            _shade(links[family], row(candidates, best), candidates, starts, room)
+            now = _roomiest(room, handicaps, starts[family], starts[family + 1], gaps[family])[1]
+        heapq.heapreplace(heap, (now, family))
+    return picks
+
+
+@kernel
+def _rivals(
+    centres: np.ndarray,
+    links: np.ndarray,
+    gaps: np.ndarray,
+    points: np.ndarray,
+    order: np.ndarray,
+    starts: np.ndarray,
+    first: int,
+) -> np.ndarray:
+    radii = np.zeros(len(centres))
+    for family in range(len(centres)):
+        for i in order[starts[family] : starts[family + 1]]:
+            offset = minus(row(points, i), row(centres, family))
+            radii[family] = max(radii[family], np.sqrt(dot(offset, offset)))
+    rivals, nearest = np.full((len(points) - first, RIVALS), -1, np.int32), np.empty(RIVALS)
+    found = np.empty(RIVALS, np.int32)
+    for family in range(len(centres)):
+        sight = SIGHT * gaps[family]
+        for at in range(starts[family], starts[family + 1]):
+            i = order[at]
+            if i < first:
+                continue
+            point = row(points, i)
+            nearest[:], found[:] = sight**2, -1
+            for link in range(links.shape[1]):
+                other = links[family, link]
+                offset = minus(point, row(centres, other))
+                if dot(offset, offset) > (sight + radii[other]) ** 2 or (link and other == family):
+                    continue
+                for near in range(starts[other], starts[other + 1]):
+                    offset = minus(point, row(points, order[near]))
+                    if dot(offset, offset) < nearest[RIVALS - 1] and near != at:
+                        insert_nearest(nearest, found, dot(offset, offset), order[near])
+            for k in range(RIVALS):
+                rivals[i - first, k] = found[k]
+    return rivals
+
+
+@kernel
+def _push(
+    points: np.ndarray,
+    normals: np.ndarray,
+    gaps: np.ndarray,
+    rivals: np.ndarray,
+    steps: int,
+    push_range: float,
+    push: float,
+) -> None:
+    first = len(points) - len(rivals)
+    for _ in range(steps):
+        for i in range(len(rivals)):
+            point, normal, force = row(points, first + i), row(normals, i), (0.0, 0.0, 0.0)
+            for k in range(RIVALS):
+                if rivals[i, k] < 0:
+                    break
+                offset = minus(point, row(points, rivals[i, k]))
+                distance = np.sqrt(dot(offset, offset)) + 1e-9 * gaps[i]
+                force = moved(force, offset, max(push_range * gaps[i] / distance - 1, 0.0))
+            put(points, first + i, moved(point, moved(force, normal, -dot(force, normal)), push))

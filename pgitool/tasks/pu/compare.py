@@ -1,0 +1,119 @@
+"""Scoring folders of clouds against their ground truth."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pgitool.errors import PgiError
+from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.geometry.surface import Surface
+from pgitool.geometry.triangles import TriangleTree
+from pgitool.io.problems import blaming
+from pgitool.io.read import read_shape
+from pgitool.pipeline.jobs import worker_count
+from pgitool.report import Progress, log, silent
+from pgitool.settings import check_choice
+from pgitool.tasks.pu.files import named_shapes
+from pgitool.tasks.pu.scores import Scores, score_cloud
+from pgitool.tasks.pu.settings import UNITS, USUAL_METRICS, chosen_metrics
+
+Place = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    scores: Scores
+    failed: list[str]  # a message for each name that could not be scored
+
+
+class _Shapes:
+    """The shapes in a file or folder, by their names without extensions."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = Path(place)
+        self.files: dict[str, list[tuple[Path, int]]] = defaultdict(list)
+        for name, file, item in named_shapes(self.place):
+            self.files[name].append((file, item))
+        self.single = not self.place.is_dir() and len(self.files) == 1
+
+    def find(self, name: str) -> tuple[Path, int]:
+        """The file called `name`. A file that was named by itself answers to any name."""
+        found = next(iter(self.files.values())) if self.single else self.files.get(name, [])
+        if len(found) != 1:
+            problem = f"{len(found)} files of this name; keep one" if found else "no file of this name"
+            raise PgiError(f"{name}: {self.place} has {problem}")
+        return found[0]
+
+    def points(self, name: str) -> np.ndarray:
+        file, item = self.find(name)
+        if not isinstance(shape := read_shape(file, item), Cloud):
+            raise PgiError(f"{file}: is a mesh, not a cloud; meshes go after --meshes")
+        return shape.points
+
+    def surface(self, name: str) -> TriangleTree:
+        file, item = self.find(name)
+        if not isinstance(shape := read_shape(file, item), Mesh):
+            raise PgiError(f"{file}: has no faces; --meshes needs the true surfaces")
+        with blaming(file):
+            return TriangleTree(Surface(shape))
+
+
+def compare(
+    predicted: Place,
+    truth: Place,
+    meshes: Place | None = None,
+    *,
+    metrics: str | Iterable[str] | None = None,
+    units: str = "radius",
+    workers: int | None = None,
+    progress: Progress = silent,
+) -> Comparison:
+    """Score the clouds in `predicted` against those of the same names in `truth`; each is a file or a folder.
+
+    A name that only one of two folders has counts as failed, so that no mean is flattered by a missing file.
+    """
+    check_choice("units", units, UNITS)
+    if metrics is None and meshes is None:
+        log.info("Leaving out P2F, which needs --meshes")
+        metrics = [name for name in USUAL_METRICS if name != "p2f"]
+    wanted = chosen_metrics(USUAL_METRICS if metrics is None else metrics)
+    if "p2f" in wanted and meshes is None:
+        raise PgiError("P2F needs the true surfaces; give --meshes, or leave out p2f")
+    ours, theirs = _Shapes(predicted), _Shapes(truth)
+    surfaces = _Shapes(meshes) if meshes is not None and "p2f" in wanted else None
+    names = sorted(
+        theirs.files if theirs.single else ours.files if ours.single else {*ours.files, *theirs.files}
+    )
+    if not (ours.single or theirs.single or ours.files.keys() & theirs.files.keys()):
+        raise PgiError(
+            f"{predicted} and {truth} have no name in common; files are matched without extensions"
+        )
+    if surfaces is not None and surfaces.single and len(names) > 1:
+        raise PgiError(f"{meshes} is one mesh, but there are {len(names)} clouds; give a folder of meshes")
+
+    def score(name: str) -> dict[str, float] | str:
+        try:
+            clouds = ours.points(name), theirs.points(name)
+            surface = surfaces.surface(name) if surfaces else None
+        except PgiError as error:
+            return str(error)
+        try:
+            return score_cloud(*clouds, surface, wanted, units)
+        except PgiError as error:
+            return f"{name}: {error}"
+
+    result = Comparison(Scores(wanted), [])
+    threads = 1 if "emd" in wanted else worker_count(workers)  # each EMD fills a large table
+    with progress("Comparing", len(names), "shapes") as advance, ThreadPoolExecutor(threads) as pool:
+        for name, found in zip(names, pool.map(score, names), strict=True):
+            if isinstance(found, str):
+                result.failed.append(found)
+            else:
+                result.scores.shapes[name] = found
+            advance(1)
+    return result

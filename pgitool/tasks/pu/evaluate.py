@@ -1,0 +1,124 @@
+"""Scoring an upsampler on a store's test meshes, by the protocol of PU-GAN and ParaNet."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgitool.devices import torch_threads
+from pgitool.errors import PgiError
+from pgitool.geometry.distances import point_to_surface
+from pgitool.geometry.frames import normalise
+from pgitool.geometry.sampling import sample_shape
+from pgitool.geometry.shapes import Mesh
+from pgitool.geometry.surface import Surface
+from pgitool.geometry.triangles import TriangleTree
+from pgitool.report import Progress, log, silent
+from pgitool.settings import MAX_SEED, check_choice, check_range
+from pgitool.store.store import Store, open_store
+from pgitool.tasks.pu.baselines import baselines
+from pgitool.tasks.pu.models import Method, load_upsampler
+from pgitool.tasks.pu.scores import Scores, score_cloud
+from pgitool.tasks.pu.settings import INPUTS, MAX_NOISE, UNITS, USUAL_METRICS, chosen_metrics
+from pgitool.tasks.pu.sources import Sources, source_rows
+from pgitool.tasks.pu.upsample import upsample_cloud
+
+SPARSE, DENSE = 2048, 8192  # points
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    method: str
+    scores: Scores  # with P2F, also `p2f_new`, without the input's own points, and the input's `p2f_input`
+    baselines: dict[str, Scores]
+    trained_on: int  # meshes left out because the weights have seen them
+    clouds: int  # shapes left out because they have no surface
+
+
+def eval_pu(
+    store: Store | str | os.PathLike[str] | None = None,
+    *,
+    run: str | os.PathLike[str] | None = None,
+    metrics: str | Iterable[str] = USUAL_METRICS,
+    input: str = "random",
+    noise: float = 0.0,
+    units: str = "radius",
+    meshes: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Upsample 2,048 points of each test mesh (each mesh, if there is no split) to 8,192, and score them.
+
+    `noise` is the standard deviation of Gaussian noise on the input, as a share of the shape's radius.
+    """
+    wanted = chosen_metrics(metrics)
+    check_choice("input", input, INPUTS)
+    check_choice("units", units, UNITS)
+    check_range("seed", seed, 0, MAX_SEED)
+    if not 0 <= noise <= MAX_NOISE:
+        raise PgiError(f"noise is a share of the radius, from 0 to {MAX_NOISE:g}, not {noise}; 1% is 0.01")
+    store = open_store(store)
+    methods = [load_upsampler(run, store, device), *baselines()]
+    rows, seen, clouds = _unseen_meshes(store, methods[0])
+    sources = Sources(store, rows, meshes)
+    columns = [*wanted, *(("p2f_new", "p2f_input") if "p2f" in wanted else ())]
+    tables, names = [Scores(columns) for _ in methods], store.summary["name"].tolist()
+    uses = Counter(names[row] for row in rows)
+    with torch_threads(workers), progress("Evaluating", len(rows), "shapes") as advance:
+        for row in rows.tolist():
+            mesh = sources.read(row)
+            assert isinstance(mesh, Mesh)
+            rng = np.random.default_rng((seed, int(sources.hash(row)[:15], 16)))
+            found = _score_mesh(Surface(mesh), methods, wanted, input, noise, units, rng)
+            for table, scores in zip(tables, found, strict=True):
+                table.shapes[names[row] + f" (row {row})" * (uses[names[row]] > 1)] = scores
+            advance(1)
+    others = {method.name: table for method, table in zip(methods[1:], tables[1:], strict=True)}
+    return Evaluation(methods[0].name, tables[0], others, seen, clouds)
+
+
+def _unseen_meshes(store: Store, method: Method) -> tuple[np.ndarray, int, int]:
+    """The rows to score, and the counts of meshes that `method` trained on and of clouds."""
+    rows = source_rows(store, "test")
+    is_mesh = np.isfinite(store.read(["area"], rows)["area"])
+    seen = np.array([content in method.trained_on for content in store.summary["hash"][rows].tolist()], bool)
+    trained_on, clouds = int((seen & is_mesh).sum()), int((~is_mesh).sum())
+    if trained_on == is_mesh.sum():
+        if trained_on:
+            raise PgiError(
+                f"every test mesh of {store.path} was used to train {method.name}; score other meshes"
+            )
+        raise PgiError(f"{store.path} has no test meshes; add some, or score clouds with `pgitool compare`")
+    if trained_on or clouds:
+        log.info("Leaving out %d meshes that the weights were trained on, and %d clouds", trained_on, clouds)
+    return rows[is_mesh & ~seen], trained_on, clouds
+
+
+def _score_mesh(
+    surface: Surface,
+    methods: Sequence[Method],
+    metrics: Sequence[str],
+    input: str,
+    noise: float,
+    units: str,
+    rng: np.random.Generator,
+) -> list[dict[str, float]]:
+    first, second = rng.integers(1 << 62, size=2).tolist()
+    truth = sample_shape(surface, DENSE, "poisson", first).points  # in random order
+    sparse = truth[:SPARSE] if input == "random" else sample_shape(surface, SPARSE, "poisson", second).points
+    radius = normalise(truth)[2]
+    sparse = sparse + rng.normal(size=sparse.shape) * noise * radius
+    tree, unit = TriangleTree(surface), radius if units == "radius" else 1.0
+    found = []
+    for method in methods:
+        dense = upsample_cloud(sparse, DENSE / SPARSE, method).points
+        scores = score_cloud(dense, truth, tree, metrics, units)
+        if "p2f" in metrics:
+            for name, points in ("p2f_new", dense[SPARSE * method.keeps_input :]), ("p2f_input", sparse):
+                scores[name] = float(point_to_surface(points, tree).mean() / unit)
+        found.append(scores)
+    return found

@@ -1,0 +1,119 @@
+"""Upsampling with the default network: read a surface off the cloud, then spread points over it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from pgitool.geometry.charts import Charts, locate, scatter
+from pgitool.geometry.patches import LINKS, Graph, Patch, compact_groups, lay_out, subgraph, with_margin
+from pgitool.geometry.spread import fill_between, fill_gaps, relax, target_gaps
+from pgitool.nets.upsampler import FINE, ROUGH, Sheets, Upsampler
+
+TILE = 4096  # most points a patch, before its margin
+QUERIES = 2048  # projected at once; more fall out of the processor's cache
+CANDIDATES = 1.7  # drawn for each output point
+CAUTION = 0.0  # a candidate's gap counts for less by this many times its doubt
+TOL = 0.0
+RISK = 0.1  # gaps; a point goes back if sliding raised its doubt by more
+FIRST_BLEND = ROUGH
+RELAXATION = ((10, ROUGH), (4, FINE))  # steps of sliding, and the sheets blended in the projection after
+
+
+def read_patches(net: Upsampler, patches: Sequence[Patch]) -> list[Sheets]:
+    """Run the network on patches of one size."""
+    device = net.head.weight.device
+    parts = zip(*((patch.image, patch.links, patch.spacing) for patch in patches), strict=True)
+    return net(*(torch.as_tensor(np.stack(part), device=device) for part in parts))
+
+
+def charts_of(sheets: Sheets, pixels: np.ndarray | slice) -> Charts:
+    frames, heights = sheets.frames.permute(2, 0, 1), sheets.heights.detach().T
+    return Charts(*(np.ascontiguousarray(part.cpu().numpy()[pixels]) for part in (frames, heights)))
+
+
+class LearnedSurface:
+    """The surface that `net` sees in the points of `graph`."""
+
+    def __init__(self, net: Upsampler, graph: Graph) -> None:
+        self.net, self.graph, self.device = net, graph, net.head.weight.device
+        count = len(graph.points)
+        shapes = (3, 3, count), (6, count), (count,), (count,), (count, net.code.out_features)
+        self.sheets = whole = Sheets(*(torch.empty(shape, device=self.device) for shape in shapes))
+        whole.spacing.copy_(torch.from_numpy(graph.spacing))
+        for rows in compact_groups(graph.points, TILE):
+            patch = lay_out(graph if len(rows) == count else subgraph(graph, with_margin(graph, rows)))
+            part, pixels = read_patches(net, [patch])[-1], patch.pixels[: len(rows)]
+            whole.frames[..., rows], whole.heights[:, rows] = (
+                part.frames[..., pixels],
+                part.heights[:, pixels],
+            )
+            whole.relief[rows], whole.codes[rows] = part.relief[pixels], part.codes[pixels]
+
+    def project(self, points: np.ndarray, parents: np.ndarray, blend: int) -> tuple[np.ndarray, np.ndarray]:
+        """Move `points` onto the surface and update their `parents`, in place.
+
+        Returns the normals there, and how far the network expects each point to be from the true surface.
+        """
+        normals, doubt = np.empty(points.shape, np.float32), np.empty(len(points), np.float32)
+        for start in range(0, len(points), QUERIES):
+            part = slice(start, start + QUERIES)
+            near = locate(self.graph, points[part], parents[part], blend)
+            found = self.net.project(self.sheets, *(torch.as_tensor(one, device=self.device) for one in near))
+            steps, normals[part], doubt[part] = (one.cpu().numpy().T for one in found)
+            points[part] += steps
+            parents[part] = near[0][0]
+            doubt[part] *= self.graph.spacing[parents[part]]
+        return normals, doubt
+
+    def candidates(self, gaps: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray]:
+        """At least `least` points near the surface, several to each `gaps`², and their parents."""
+        charts, rows = charts_of(self.sheets, slice(None)), np.arange(len(gaps))
+        density = CANDIDATES * np.square(self.graph.spacing / gaps)
+        while True:
+            parts = np.array_split(rows, 1 + len(rows) // TILE)
+            points, parents = zip(
+                *(scatter(self.graph, charts, one, density[one]) for one in parts), strict=True
+            )
+            if sum(map(len, parents)) >= least:
+                return np.concatenate(points), np.concatenate(parents)
+            density *= 2
+
+
+@torch.inference_mode()
+def densify(net: Upsampler, graph: Graph, total: int) -> tuple[np.ndarray, np.ndarray]:
+    """`total` points, the graph's own first, on the learned surface; and each one's parent."""
+    count = len(graph.points)
+    if count < LINKS:  # less than one neighbourhood, in which the network would only guess
+        return fill_between(graph, total)
+    surface, gaps = LearnedSurface(net, graph), target_gaps(graph, total)
+    points, parents = np.empty((total, 3)), np.arange(total, dtype=np.int32)
+    points[:count] = graph.points
+    surface.project(points[:count], parents[:count].copy(), FINE)
+    if total == count:
+        return points, parents
+    candidates, families = surface.candidates(gaps, total - count)
+    normals, doubt = surface.project(candidates, families, FIRST_BLEND)
+    picks = np.sort(
+        fill_gaps(
+            graph,
+            gaps,
+            points[:count],
+            candidates,
+            families,
+            CAUTION * np.maximum(doubt - TOL * gaps[families], 0),
+            total - count,
+        )
+    )
+    points[count:], parents[count:], normals, doubt = (
+        one[picks] for one in (candidates, families, normals, doubt)
+    )
+    del candidates, families
+    for steps, blend in RELAXATION:
+        before = points[count:].copy(), normals, doubt
+        relax(graph, gaps, points, normals, parents, count, steps)
+        normals, doubt = surface.project(points[count:], parents[count:], blend)
+        strayed = doubt > before[2] + RISK * gaps[parents[count:]]
+        for now, then in zip((points[count:], normals, doubt), before, strict=True):
+            now[strayed] = then[strayed]
+    return points, parents

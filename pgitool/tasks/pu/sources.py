@@ -1,0 +1,70 @@
+"""The files that a store's shapes were sampled from. Upsampling needs their surfaces, not their points."""
+
+import os
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from pgitool.errors import PgiError, ShapeError
+from pgitool.geometry.shapes import Shape
+from pgitool.io.folders import discover
+from pgitool.io.read import content_hash, load_shape
+from pgitool.store.format import NONE
+from pgitool.store.store import Store
+from pgitool.tasks.splits import split_rows
+
+
+def source_rows(store: Store, split: str) -> np.ndarray:
+    """One row for each distinct shape of `split`. A store with no split trains, and tests, on all of them."""
+    if (store.summary["split"][store.good] != NONE).any():
+        rows = split_rows(store, split)
+    else:
+        rows = np.flatnonzero(store.good & (split != "val"))
+    return np.sort(rows[np.unique(store.summary["hash"][rows].tolist(), return_index=True)[1]])
+
+
+class Sources:
+    """The unchanged source files of `rows`, found where the store says or anywhere under `moved_to`."""
+
+    def __init__(self, store: Store, rows: np.ndarray, moved_to: str | os.PathLike[str] | None) -> None:
+        self.store = store
+        namesakes: dict[str, list[Path]] = {}
+        if moved_to is not None:
+            listing = discover(Path(moved_to))
+            for name in dict.fromkeys(entry.name for entry in listing.entries):
+                namesakes.setdefault(PurePosixPath(name).name, []).append(listing.root / name)
+        self.files: dict[int, Path] = {}
+        lost = []
+        for row in rows.tolist():
+            recorded = store.source_file(row)
+            name = str(store.summary["name"][row])
+            others = sorted(
+                namesakes.get(recorded.name, []), key=lambda file: not file.as_posix().endswith(name)
+            )
+            if file := next((file for file in [recorded, *others] if self._holds(file, row)), None):
+                self.files[row] = file
+            else:
+                lost.append(recorded)
+        if lost:
+            problem = "changed since it was sampled" if lost[0].exists() else "moved"
+            more = f" (and {len(lost) - 1} more sources have moved or changed)" * (len(lost) > 1)
+            searched = f", and {moved_to} has no unchanged copy" * (moved_to is not None)
+            raise PgiError(
+                f"{lost[0]} has {problem}{more}{searched}; point to the sampled files with --meshes DIR, "
+                f"or run `pgitool sample SOURCE {store.quoted}` again"
+            )
+
+    def hash(self, row: int) -> str:
+        return str(self.store.summary["hash"][row])
+
+    def read(self, row: int) -> Shape:
+        shape, content = load_shape(self.files[row], int(self.store.summary["item"][row]))
+        if content != self.hash(row):
+            raise PgiError(f"{self.files[row]} changed during this command; run `pgitool sample` again")
+        return shape
+
+    def _holds(self, file: Path, row: int) -> bool:
+        try:
+            return content_hash(file, int(self.store.summary["item"][row])) == self.hash(row)
+        except ShapeError:
+            return False

@@ -1,0 +1,210 @@
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trimesh
+from pu_shapes import off_sphere, rotation, sphere, square
+from toys import ROOT, toy
+
+from pgitool import Cloud, PgiError, read_shape, sample_shape
+from pgitool.geometry.distances import point_to_surface, unevenness
+from pgitool.geometry.neighbours import nearest, nearest_other
+from pgitool.geometry.surface import Surface
+from pgitool.geometry.triangles import TriangleTree
+from pgitool.io.write import WRITERS, write_cloud
+from pgitool.tasks.pu.baselines import baselines
+from pgitool.tasks.pu.upsample import upsample_cloud
+
+
+@pytest.mark.parametrize(("ratio", "total"), [(1, 301), (1.01, 304), (2.5, 753), (4, 1204), (40, 12040)])
+def test_any_ratio_gives_exactly_its_count_on_the_surface(method, ratio, total):
+    points = sphere(301)
+    dense = upsample_cloud(points, ratio, method).points
+    assert len(np.unique(dense, axis=0)) == len(dense) == total
+    assert off_sphere(dense).mean() < 3e-3
+    assert np.abs(dense[:301] - points).mean() < 3e-3
+
+
+def test_random_points_come_out_even(method):
+    dense = upsample_cloud(sphere(1000), 4, method).points
+    assert unevenness(dense) < 0.3
+    assert nearest(dense, sphere(5000, 1))[0].max() < 1.1 * np.sqrt(4 * np.pi / 4000)
+
+
+def test_creases_are_sharper_than_without_learning(method):
+    box = Surface(toy("box"))
+    points, tree = sample_shape(box, 1000).points, TriangleTree(box)
+    ours, *others = (
+        point_to_surface(upsample_cloud(points, 4, m).points, tree) for m in [method, *baselines()]
+    )
+    assert ours.mean() < 0.4 * min(other.mean() for other in others)
+
+
+@pytest.mark.parametrize("noise", [0.005, 0.01, 0.03])
+def test_noise_is_reduced(method, noise):
+    points = sphere(1500) + np.random.default_rng(1).normal(size=(1500, 3)) * noise
+    assert off_sphere(upsample_cloud(points, 4, method).points).mean() < 0.75 * off_sphere(points).mean()
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_scale_offset_and_pose_change_nothing(method, scale):
+    points, turn = sample_shape(toy("rod"), 300).points, rotation(1)
+    moved = upsample_cloud((points @ turn + 50) * scale, 4, method).points
+    expected = upsample_cloud(points, 4, method).points
+    assert (moved / scale - 50) @ turn.T == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("points", [square(900), np.indices((30, 30, 1)).reshape(3, -1).T / 29])
+def test_a_flat_cloud_stays_flat_and_its_border_stays_put(method, points):
+    dense = upsample_cloud(points, 4, method).points
+    assert np.abs(dense[:, 2]).max() < 1e-5
+    assert np.abs(dense[:, :2] - 0.5).max() < 0.5 + 0.75 / 30  # a spacing is 1 / 30
+    assert nearest(dense, square(2000, 1) * 0.94 + [0.03, 0.03, 0])[0].max() < 0.6 / 30
+
+
+def test_sheets_closer_than_their_spacing_stay_apart_with_their_own_normals(method):
+    gap = 0.6 / np.sqrt(600)
+    points = np.concatenate([square(600), square(600, 1, gap)])
+    normals = np.repeat(np.float32([[0, 0, -1], [0, 0, 1]]), 600, axis=0)
+    dense = upsample_cloud(Cloud(points, normals), 4, method)
+    inner = np.abs(dense.points[:, :2] - 0.5).max(1) < 0.42
+    heights = dense.points[inner, 2] / gap
+    assert np.mean(np.abs(np.abs(heights - 0.5) - 0.5) < 0.15) > 0.97
+    assert np.mean(heights > 0.5) == pytest.approx(0.5, abs=0.05)
+    assert np.mean((dense.normals[inner, 2] > 0) == (heights > 0.5)) > 0.97
+
+
+def test_no_region_is_left_out_however_uneven_the_density(method):
+    parts = [sphere(1500) * 0.001, sphere(100, 1) + 5, [[40, 0, 0]]]
+    dense = upsample_cloud(np.concatenate(parts), 4, method).points
+    assert np.count_nonzero(np.linalg.norm(dense, axis=1) < 0.0011) > 3 * 1500
+    assert np.count_nonzero(off_sphere(dense - 5) < 0.05) > 3 * 100
+    assert np.count_nonzero(dense[:, 0] > 30) >= 1
+
+
+def test_patches_leave_no_seams(method, monkeypatch):
+    points = sample_shape(toy("box"), 1200).points
+    whole = upsample_cloud(points, 4, method).points
+    monkeypatch.setattr("pgitool.tasks.pu.sheets.TILE", 200)
+    tiled, tree = upsample_cloud(points, 4, method).points, TriangleTree(Surface(toy("box")))
+    assert point_to_surface(tiled, tree).mean() < 1.2 * point_to_surface(whole, tree).mean()
+    assert nearest(tiled, whole)[0].max() < 1.5 * nearest_other(whole)[0].mean()
+
+
+@pytest.mark.parametrize(
+    "points",
+    [sphere(3), sphere(5), sphere(24), sphere(100).repeat(5, axis=0), np.outer(np.arange(40), [1.0, 2, 3])],
+    ids=["3", "5", "24", "repeated", "line"],
+)
+def test_small_repeated_and_degenerate_clouds(method, points):
+    dense = upsample_cloud(points, 4, method).points
+    assert len(np.unique(dense, axis=0)) == len(dense) == 4 * len(points)
+    assert np.linalg.norm(dense, axis=1).max() < 1.3 * np.linalg.norm(points, axis=1).max()
+
+
+@pytest.mark.parametrize(
+    ("points", "ratio", "message"),
+    [
+        (np.ones((9, 3)), 4, "one place"),
+        (sphere(2), 4, "only 2 distinct"),
+        (sphere(9) * [1, 1, np.nan], 4, "not finite"),
+        (np.ones((9, 2)), 4, "shape"),
+        (sphere(9), 0.5, "ratio"),
+        (sphere(9), np.nan, "ratio"),
+        (sphere(9), 1e7, "limit"),
+    ],
+)
+def test_bad_clouds_are_explained(method, points, ratio, message):
+    with pytest.raises(PgiError, match=message):
+        upsample_cloud(points, ratio, method)
+
+
+def painted(count):
+    points = sphere(count)
+    return Cloud(points, points.astype(np.float32), np.rint(127 + 120 * points).astype(np.uint8))
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_written_clouds_read_back(suffix):
+    cloud = painted(50)
+    write_cloud(f"cloud{suffix}", cloud)
+    found = read_shape(f"cloud{suffix}")
+    assert found.points == pytest.approx(cloud.points, rel=1e-14)
+    assert found.normals == pytest.approx(cloud.normals, abs=1e-6)
+    assert (found.colors == cloud.colors).all()
+
+
+def test_a_survey_keeps_its_coordinates_normals_and_colours(command):
+    cloud, place = painted(600), np.array([5e5, 5e6, 300])
+    write_cloud("scan.ply", Cloud(cloud.points + place, cloud.normals, cloud.colors))
+    assert "2,400 points from 600" in command("upsample", "scan.ply", "dense.ply").stdout
+    dense = read_shape("dense.ply")
+    points = dense.points - place
+    assert off_sphere(points).mean() < 2e-3
+    assert trimesh.load("dense.ply").vertices == pytest.approx(dense.points, rel=1e-14)
+    assert np.linalg.norm(dense.normals - points, axis=1).mean() < 0.06
+    assert np.abs(dense.colors - (127 + 120 * points)).mean() < 4
+    assert (dense.colors[:600] == cloud.colors).all()
+
+
+def test_a_folder_is_mirrored_and_a_bad_file_stops_nothing(command):
+    write_cloud("in/a/single.npy", Cloud(sphere(40).astype(np.float32)))
+    write_cloud("in/double.npy", Cloud(sphere(40)))
+    trimesh.creation.icosphere(1).export("in/mesh.off")
+    Path("in/bad.ply").write_text("ply\n")
+    result = command("upsample", "in", "out", "--ratio", 2, "--json", code=1)
+    assert "bad.ply" in result.stderr
+    assert len(json.loads(result.stdout)["written"]) == 3
+    assert (np.load("out/a/single.npy").dtype, np.load("out/double.npy").dtype) == (np.float32, np.float64)
+    assert len(read_shape("out/mesh.ply").points) == 84
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("in/a.ply in/a.ply --overwrite", "never replaced"),
+        ("in/a.ply in --overwrite", "never replaced"),
+        ("in/a.ply link.ply --overwrite", "never replaced"),
+        ("in in/dense", "within"),
+        ("in/a.ply old.ply", "--overwrite"),
+        ("in/a.ply new.las", "not written"),
+        ("in new.ply", "needs a folder"),
+        ("in/a.ply new.ply --run nowhere", "not a run"),
+    ],
+)
+def test_nothing_is_lost_or_half_done(command, tmp_path, words, message):
+    write_cloud("in/a.ply", Cloud(sphere(40)))
+    Path("old.ply").write_text("precious")
+    Path("link.ply").hardlink_to("in/a.ply")
+
+    def files():
+        return {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+
+    before = files()
+    assert message in command("upsample", *words.split(), code=1).stderr
+    assert files() == before
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("pymeshlab"), reason="needs the meshlab extra")
+@pytest.mark.parametrize("cloud", [Cloud(sphere(300)), painted(300)], ids=["bare", "painted"])
+def test_mesh_writes_the_surface_in_the_input_s_coordinates(command, cloud):
+    write_cloud("scan.ply", Cloud(cloud.points + 1e7, cloud.normals, cloud.colors))
+    command("upsample", "scan.ply", "dense.ply", "--mesh")
+    surface = read_shape("dense-mesh.ply")
+    assert off_sphere(surface.vertices - 1e7).mean() < 0.02
+    assert Surface(surface).area == pytest.approx(4 * np.pi, rel=0.05)
+
+
+def test_mesh_names_its_extra_before_any_work(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pymeshlab", None)
+    write_cloud("scan.ply", Cloud(sphere(40)))
+    assert "pgitool[meshlab]" in command("upsample", "scan.ply", "dense.ply", "--mesh", code=1).stderr
+    assert not Path("dense.ply").exists()
+
+
+def test_the_shipped_weights_are_small_and_know_their_shapes(method):
+    assert (ROOT / "pgitool/weights/upsampler.safetensors").stat().st_size < 2e6
+    assert len(method.trained_on) > 400
