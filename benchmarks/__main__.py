@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 QUICK = ("sampling", "encoding", "serving", "upsampling")
-SLOW = ("classification", "kills", "scale")
+SLOW = ("classification", "papers", "search", "kills", "scale")
 
 
 @click.command()

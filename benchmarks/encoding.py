@@ -10,12 +10,12 @@ import vc_flas
 from benchmarks.common import Result, timed
 from benchmarks.literal_paranet import LiteralParaNet
 from pgitool import grid_layout, read_shape, sample_shape
-from pgitool.encoders import on_io
+from pgitool.encoders import off_io, on_io
 from pgitool.geometry.frames import normalise
-from pgitool.geometry.neighbours import nearest_other
 from pgitool.geometry.quality import image_quality
 from pgitool.nets.unfolding import repulsion
 from pgitool.settings import Encoding
+from pgitool.weights.files import shipped
 
 SETS = {
     "upsampling": ("upsampling/meshes/*", 1),
@@ -34,6 +34,7 @@ def run(data):
         yield from direct(name, clouds, quality, np.mean(seconds))
         with on_io.prepared(1024, Encoding("on-io", 32), "cpu"):
             yield from optimised(name, clouds, quality["stretch"])
+            yield from pretrained(name, clouds, quality["stretch"])
 
 
 def mean_quality(clouds, layouts):
@@ -75,6 +76,22 @@ def optimised(name, clouds, direct_stretch):
             yield Result(f"{what}, stretch ÷ direct", ours["stretch"] / direct_stretch, at_most=1.5)
 
 
+def pretrained(name, clouds, direct_stretch):
+    step, size = literal_step(clouds[0]), off_io.batch_size(1024, "cpu")
+    for side in (32, 128):
+        with off_io.prepared(1024, Encoding("off-io", side), "cpu", shipped("off-io")) as encode:
+            batches = [clouds[at : at + size] for at in range(0, len(clouds), size)]
+            found, seconds = timed(lambda: [image for batch in batches for image in encode(batch)], 1)  # noqa: B023
+        ours, seconds = mean_quality(clouds, [index for index, _ in found]), seconds / len(clouds)
+        what = f"{name}: off-io {side}²"
+        yield Result(f"{what}, coverage", ours["coverage"], 1)
+        yield Result(
+            f"{what}, speed ÷ 100 literal steps", 100 * step / seconds, 100, detail=f"{1e3 * seconds:.0f} ms"
+        )
+        if side == 32:
+            yield Result(f"{what}, stretch ÷ direct", ours["stretch"] / direct_stretch)
+
+
 def literal_step(cloud):
     """Seconds for one optimiser step of the literal network."""
     network, points = LiteralParaNet(), torch.from_numpy(cloud)
@@ -82,9 +99,8 @@ def literal_step(cloud):
 
     def step():
         places = network(points)
-        neighbour = torch.from_numpy(nearest_other(places.detach().numpy())[1])
         adam.zero_grad()
-        repulsion(places[None], neighbour[None], 128).backward()
+        repulsion(places[None], 128).backward()
         adam.step()
 
     return timed(step)[1]

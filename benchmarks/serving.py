@@ -9,7 +9,8 @@ import torch
 import pgitool
 from benchmarks.common import Result
 from pgitool.devices import keep_freed_memory
-from pgitool.tasks.cls.train import Classification, resolve_settings
+from pgitool.tasks.cls.settings import resolve_settings
+from pgitool.tasks.cls.train import Classification
 from pgitool.tasks.trainer import Schedule, Stepper
 
 
@@ -20,7 +21,7 @@ def run(data):
         store = pgitool.open_store(f"{scratch}/s.zarr")
         for resolution in (32, 128):
             pgitool.encode(store, resolution=resolution)
-            task = Classification(store, resolve_settings(store))
+            task = Classification(store, *resolve_settings(store))
             stepper, serving, stepping = Stepper(task, Schedule(1), torch.device("cpu")), [], []
             for epoch in range(3):
                 began = time.perf_counter()

@@ -20,8 +20,13 @@ if TYPE_CHECKING:
     from pgitool.store.store import open_store as open_store
     from pgitool.tasks.augment import Augmentation as Augmentation
     from pgitool.tasks.cls.evaluate import eval_cls as eval_cls
+    from pgitool.tasks.cls.predict import predict_cls as predict_cls
     from pgitool.tasks.cls.train import train_cls as train_cls
     from pgitool.tasks.dataset import PgiDataset as PgiDataset
+    from pgitool.tasks.dataset import PointDataset as PointDataset
+    from pgitool.tasks.paranet import train_paranet as train_paranet
+    from pgitool.tasks.search.duplicates import find_duplicates as find_duplicates
+    from pgitool.tasks.search.nearest import search as search
 
 _HOMES = {
     "Augmentation": "tasks.augment",
@@ -38,6 +43,11 @@ _HOMES = {
     "sample": "pipeline.sample",
     "sample_shape": "geometry.sampling",
     "train_cls": "tasks.cls.train",
+    "PointDataset": "tasks.dataset",
+    "predict_cls": "tasks.cls.predict",
+    "train_paranet": "tasks.paranet",
+    "search": "tasks.search.nearest",
+    "find_duplicates": "tasks.search.duplicates",
     "verify": "store.inspect",
 }
 __all__ = list(_HOMES)

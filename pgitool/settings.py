@@ -1,5 +1,6 @@
 """The settings that a store records, with their limits. Light enough for `--help` to import."""
 
+import shlex
 from dataclasses import dataclass
 
 from pgitool.errors import PgiError
@@ -13,6 +14,7 @@ MIN_POINTS, MAX_POINTS = 4, 1 << 20
 MIN_RESOLUTION, MAX_RESOLUTION = 2, 2048
 MAX_DRAWS = 256
 MAX_SEED = 2**32 - 1
+MAX_RESULTS = 1000
 MAX_WORKERS = 1024
 MAX_EPOCHS = 100_000
 
@@ -48,28 +50,33 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Encoding:
-    """How points were turned into images."""
+    """How points were turned into images or, where `width` is set, into vectors."""
 
     mode: str
-    resolution: int
+    resolution: int = 0
     resample: str = "lossless"
     seed: int = 0
+    weights: str | None = None  # the SHA-256 of their file
+    width: int = 0
 
     def __post_init__(self) -> None:
-        check_range("resolution", self.resolution, MIN_RESOLUTION, MAX_RESOLUTION)
+        if not self.width:
+            check_range("resolution", self.resolution, MIN_RESOLUTION, MAX_RESOLUTION)
         check_choice("resampling", self.resample, RESAMPLINGS)
         check_range("seed", self.seed, 0, MAX_SEED)
 
     @property
     def default_name(self) -> str:
+        if self.width:
+            return self.mode
         return f"{self.mode}-{self.resolution}" + ("" if self.resample == "lossless" else "-nearest")
 
-    def options(self, name: str) -> str:
-        """The options of `pgitool encode` that make this encoding under `name`."""
-        words = f"--mode {self.mode} --resolution {self.resolution}"
+    def group(self, name: str) -> str:
+        return f"embeddings/{name}" if self.width else f"pgi/{name}"
+
+    def options(self, name: str, weights: object = None) -> str:
+        """The options of `pgitool encode` that make this encoding under `name`, from the file `weights`."""
+        words = f"--mode {self.mode}" + f" --resolution {self.resolution}" * (not self.width)
         words += f" --resample {self.resample}" * (self.resample != "lossless")
-        return (
-            words
-            + f" --seed {self.seed}" * (self.seed != 0)
-            + f" --name {name}" * (name != self.default_name)
-        )
+        words += f" --seed {self.seed}" * (self.seed != 0) + f" --name {name}" * (name != self.default_name)
+        return words + (f" --weights {shlex.quote(str(weights))}" if weights and self.weights else "")

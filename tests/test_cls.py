@@ -89,7 +89,7 @@ def test_validation_is_held_out_of_training_with_all_its_draws():
 def test_a_plain_data_loader_takes_the_dataset(store):
     dataset = PgiDataset(store, "test")
     images, labels = next(iter(torch.utils.data.DataLoader(dataset, 6)))
-    stored = open_store().read_images("direct-8", ["image"], dataset.rows)["image"]
+    stored = open_store().read_encoded("direct-8", ["image"], dataset.rows)["image"]
     assert np.array_equal(images.permute(0, 2, 3, 1), stored)
     assert labels.tolist() == [0, 0, 1, 1, 2, 2]
     assert [len(labels) for _, labels in dataset.batches(5)] == [3, 3]
@@ -126,13 +126,19 @@ def test_moments_of_a_plane_hold_its_normal():
     torch.testing.assert_close(features[:9], torch.tensor([0, 0, 0, 1.5, 1.5, 0, 0, 0, 0]), atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
-@pytest.mark.parametrize("bf16", [False, True])
-def test_every_classifier_trains_every_weight_at_any_resolution(name, bf16):
-    network, arguments = CLASSIFIERS[name]
-    model = network(4, **arguments)
-    for side in (5, 48):
+@pytest.mark.parametrize(
+    ("name", "bf16"), [*((name, False) for name in CLASSIFIERS), ("window-net", True), ("pe-net", True)]
+)
+def test_every_classifier_trains_every_weight_at_any_size(name, bf16):
+    kind = CLASSIFIERS[name]
+    model = kind.network(4, **kind.arguments, **({"width": 9} if kind.reads == "vectors" else {}))
+    for size in (5, 40):
+        inputs = {
+            "images": [torch.rand(3, 3, size, size)],
+            "points": [torch.rand(3, 6, size, 1), torch.tensor([size, 3, 4])],
+            "vectors": [torch.rand(3, 9)],
+        }[kind.reads]
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            loss = F.cross_entropy(model(torch.rand(3, 3, side, side)), torch.arange(3))
+            loss = F.cross_entropy(model(*inputs), torch.arange(3))
         loss.backward()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())

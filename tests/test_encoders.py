@@ -12,11 +12,11 @@ from pgitool.encoders import MODES, load_encoder, on_io
 from pgitool.encoders.unfolding_start import Start
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.layout import smallest_side, sweep_pairs
-from pgitool.geometry.neighbours import nearest_other
 from pgitool.geometry.quality import image_quality
 from pgitool.geometry.resampling import keep_every_point, pixel_places, resample_nearest
 from pgitool.nets.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
+from pgitool.weights.files import shipped
 
 
 def cloud(kind="ball", points=1024):
@@ -76,7 +76,7 @@ def test_resampling_against_exact_answers():
 
 def test_repulsion_is_equations_2_and_3():
     places = np.array([[0.1, 0.1], [0.1, 0.2], [0.9, 0.9]])
-    loss = repulsion(torch.tensor(places)[None], torch.tensor(nearest_other(places)[1])[None], 5)
+    loss = repulsion(torch.tensor(places)[None], 5)
     assert loss.item() == pytest.approx(-2 * np.log(0.1 + 1 - 1 / 4) / 3)
 
 
@@ -109,7 +109,7 @@ def test_on_io_does_real_work():
     assert image_quality(clouds[0], index)["coverage"] == measures["nearest_after"] >= 0.999
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [mode for mode in MODES if not hasattr(load_encoder(mode), "width")])
 def test_every_mode_is_lossless_on_awkward_clouds(mode):
     rng = np.random.default_rng(0)
     clouds = [
@@ -119,10 +119,13 @@ def test_every_mode_is_lossless_on_awkward_clouds(mode):
         np.tile(np.eye(3), (30, 1)),
     ]
     clouds = [normalise(points)[0] for points in clouds]
+    encoder = load_encoder(mode)
     for side in (10, 23):
-        for points, (index, measures) in zip(
-            clouds, load_encoder(mode).encode(clouds, Encoding(mode, side), None), strict=True
-        ):
+        with encoder.prepared(
+            90, Encoding(mode, side), None, encoder.SHIPPED and shipped(encoder.SHIPPED)
+        ) as encode:
+            images = encode(clouds)
+        for points, (index, measures) in zip(clouds, images, strict=True):
             quality = image_quality(points, index)
             assert quality["coverage"] == 1
             assert np.isfinite([*quality.values(), *measures.values()]).all()

@@ -50,7 +50,7 @@ def test_only_changes_are_redone_and_no_stale_image_is_served(store):
     assert after["name"].tolist() == [*before["name"].tolist(), "apple/train/0.off"]
     assert after["status"][after["name"] == "rod/test/7.off"] == Status.REMOVED
     with pytest.raises(PgiError, match="pgitool encode"):
-        open_store(store).read_images(
+        open_store(store).read_encoded(
             "direct-8", ["image"], np.flatnonzero(after["name"] == "box/train/0.off")
         )
     assert pgitool.encode(store).encoded == 2
@@ -84,7 +84,9 @@ def test_clouds_keep_their_points_and_normals_are_flagged_by_row():
     assert rows["label"].tolist() == rows["split"].tolist() == [-1, -1]
     source = rows["xyz"][0, :40] * rows["scale"][0] + rows["center"][0]
     np.testing.assert_allclose(np.sort(source, axis=0), np.sort(points, axis=0), atol=1e-6, rtol=0)
-    assert set(open_store().read_images("direct-8", ["index"], np.array([0]))["index"].flat) == set(range(40))
+    assert set(open_store().read_encoded("direct-8", ["index"], np.array([0]))["index"].flat) == set(
+        range(40)
+    )
 
 
 def test_splits_follow_content_and_only_training_shapes_get_draws():

@@ -6,16 +6,17 @@ from typing import Any
 import click
 
 from pgitool.cli import options
-from pgitool.cli.output import print_json, print_table, progress, say
+from pgitool.cli.output import print_json, print_run, print_table, progress, say, tell
 
 METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 
 
 @click.command()
 @options.store
-@click.option("--model", metavar="NAME", help="The network.  [default: window-net]")
+@click.option("--model", metavar="NAME", help="window-net (default), paranet-sc, pe-net, or a variant.")
 @click.option("--pgi", metavar="NAME", help="The encoding.  [default: the last lossless one]")
 @options.epochs
+@click.option("--joint", is_flag=True, help="Train ParaNet's unfolding network with the classifier.")
 @options.resume
 @options.recorded_seed
 @options.workers
@@ -33,12 +34,7 @@ def train_cls(store: Path | None, as_json: bool, **rest: Any) -> None:
     from pgitool.tasks.cls.train import train_cls
 
     run = train_cls(store, progress=progress, **rest)
-    last = run.history[-1]
-    if as_json:
-        print_json({"run": run.folder, **last})
-        return
-    score = f"; validation accuracy {last['val_accuracy']:.2%}" if "val_accuracy" in last else ""
-    say(f"{run.folder}: {last['epoch']} epochs in {last['seconds']:.0f} s{score}")
+    print_run(run.folder, run.history[-1], as_json)
 
 
 def _metrics(context: click.Context, option: click.Parameter, text: str) -> list[str]:
@@ -74,9 +70,43 @@ def eval_cls(store: Path | None, metrics: list[str], as_json: bool, **rest: Any)
         say("")
         print_table(["class", "taken for", "shapes"], [list(p.values()) for p in result["confused"]], 2)
     say("")
+    if result["variant"]:
+        say(f"A variant: {result['variant']}")
     if result["left_out"]:
-        say(f"Left out {result['left_out']} test shapes that are copies of training shapes")
+        say(f"Left out {result['left_out']} test shapes that the run, or its encoder, was trained on")
     say(
         ", ".join(f"{METRICS[name]} {result[name]:.2%}" for name in metrics)
         + f" on {result['shapes']} shapes"
     )
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.PATH)
+@options.run
+@options.up
+@options.workers
+@options.device
+@options.as_json
+def predict_cls(files: tuple[Path, ...], as_json: bool, **rest: Any) -> None:
+    """Label meshes or clouds, or folders of them, with a trained classifier.
+
+    \b
+    Example:
+      pgitool predict cls new/chair.obj new/scan.ply
+    """
+    from pgitool.tasks.cls.predict import predict_cls
+
+    predictions = predict_cls(files, progress=progress, **rest)
+    failures = [prediction.error for prediction in predictions if prediction.error]
+    for failure in failures:
+        tell(f"Failed: {failure}")
+    if as_json:
+        print_json({"predictions": [vars(prediction) for prediction in predictions]})
+    elif labelled := [prediction for prediction in predictions if prediction.label is not None]:
+        rows = [
+            [p.file + f"#{p.item}" * (p.item > 0), p.label, f"{max(p.probabilities.values()):.0%}"]
+            for p in labelled
+        ]
+        print_table(["file", "class", "probability"], rows, 2)
+    if failures:
+        raise click.exceptions.Exit(1)

@@ -91,6 +91,7 @@ def sample(sources: tuple[Path, ...], store: Path, skip_bad: bool, as_json: bool
     show_default=True,
     help="`nearest` is ParaNet's Eq. 4 alone, which may lose points.",
 )
+@click.option("--weights", type=options.PATH, help="A run, or its weights.  [default: the shipped ones]")
 @click.option("--name", help="The encoding's name.  [default: <mode>-<resolution>]")
 @click.option("--overwrite", is_flag=True, help="Replace an encoding of this name that has other settings.")
 @options.seed
@@ -98,7 +99,7 @@ def sample(sources: tuple[Path, ...], store: Path, skip_bad: bool, as_json: bool
 @options.device
 @options.as_json
 def encode(store: Path | None, modes: tuple[str, ...], as_json: bool, **rest: Any) -> None:
-    """Lay out each shape's points as an image.
+    """Lay out each shape's points as an image, or cache its PE-Net vector.
 
     \b
     Example:
@@ -107,8 +108,9 @@ def encode(store: Path | None, modes: tuple[str, ...], as_json: bool, **rest: An
     from pgitool.pipeline.encode import encode
     from pgitool.store.store import open_store
 
-    if rest["name"] is not None and len(set(modes)) > 1:
-        raise click.UsageError("--name names one encoding; give one --mode with it")
+    for option in ("name", "weights"):
+        if rest[option] is not None and len(set(modes)) > 1:
+            raise click.UsageError(f"--{option} is for one encoding; give one --mode with it")
     opened = open_store(store)
     reports = [encode(opened, mode, progress=progress, **rest) for mode in dict.fromkeys(modes)]
     if as_json:
@@ -117,14 +119,17 @@ def encode(store: Path | None, modes: tuple[str, ...], as_json: bool, **rest: An
         return
     for report in reports:
         say(f"{report.name}: {report.encoded} encoded, {report.unchanged} unchanged")
-        say(f"  {_quality(report.measures)}")
+        if report.measures:
+            say(f"  {_quality(report.measures)}")
 
 
 def _quality(measures: dict[str, Any]) -> str:
     line = "coverage {coverage:.2%} ({lost_points} points lost), Chamfer {chamfer:.3g}, stretch {stretch:.2f}"
     if "nearest_before" in measures:
         line += "; coverage by Eq. 4 alone {nearest_before:.2%} before optimising, {nearest_after:.2%} after"
-    return line.format(**measures) if "coverage" in measures else "no shapes"
+    if "nearest" in measures:
+        line += "; coverage by Eq. 4 alone {nearest:.2%}"
+    return line.format(**measures) if "coverage" in measures else "up to date"
 
 
 @click.command()

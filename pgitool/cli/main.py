@@ -17,6 +17,8 @@ COMMANDS = {
     "encode": "pgitool.cli.data:encode",
     "train": "pgitool.cli.main:train",
     "eval": "pgitool.cli.main:evaluate",
+    "predict": "pgitool.cli.main:predict",
+    "search": "pgitool.cli.search:search",
     "upsample": "pgitool.cli.pu:upsample",
     "compare": "pgitool.cli.pu:compare",
     "info": "pgitool.cli.data:info",
@@ -25,10 +27,14 @@ COMMANDS = {
 TRAIN = {
     "cls": "pgitool.cli.cls:train_cls",
     "pu": "pgitool.cli.pu:train_pu",
+    "paranet": "pgitool.cli.paranet:train_paranet",
 }
 EVAL = {
     "cls": "pgitool.cli.cls:eval_cls",
     "pu": "pgitool.cli.pu:eval_pu",
+}
+PREDICT = {
+    "cls": "pgitool.cli.cls:predict_cls",
 }
 
 
@@ -95,6 +101,16 @@ def evaluate() -> None:
     \b
     Example:
       pgitool eval cls out.zarr
+    """
+
+
+@click.group(cls=LazyGroup, lazy=PREDICT)
+def predict() -> None:
+    """Apply a trained network to new files.
+
+    \b
+    Example:
+      pgitool predict cls chair.obj
     """
 
 

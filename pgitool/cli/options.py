@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from pgitool.settings import MAX_EPOCHS, MAX_SEED, MAX_WORKERS
+from pgitool.settings import AXES, MAX_EPOCHS, MAX_SEED, MAX_WORKERS
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -15,6 +15,7 @@ workers = click.option(
     "--workers", type=click.IntRange(1, MAX_WORKERS), help="Threads.  [default: all usable cores]"
 )
 device = click.option("--device", help="cpu, cuda, cuda:1, ...  [default: the best present]")
+up = click.option("--up", type=click.Choice(AXES), help="The files' up axis.  [default: as the store's had]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 run = click.option("--run", type=PATH, metavar="DIR", help="A run's folder.  [default: the last finished]")
 epochs = click.option(

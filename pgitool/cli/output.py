@@ -56,6 +56,16 @@ def print_json(result: Any) -> None:
     click.echo(json.dumps(finite(result), indent=2, default=str))
 
 
+def print_run(folder: object, last: dict[str, float], as_json: bool) -> None:
+    """The outcome of a training, from the last entry of its history."""
+    if as_json:
+        print_json({"run": folder, **last})
+        return
+    scores = [f"{key[4:]} {value:.4g}" for key, value in last.items() if key.startswith("val_")]
+    validation = f"; validation {', '.join(scores)}" if scores else ""
+    say(f"{folder}: {last['epoch']} epochs in {last['seconds']:.0f} s{validation}")
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     """The first `text_columns` columns are set left and the rest right. No cell is cut or wrapped."""
     from rich.cells import cell_len

@@ -1,8 +1,9 @@
-"""Points to index images. A mode is one module, named here, that looks like `Encoder`."""
+"""Points to index images or vectors. A mode is one module, named here, that looks like `Encoder`."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib import import_module
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from pgitool.settings import Encoding, check_choice
 
@@ -12,23 +13,33 @@ if TYPE_CHECKING:
 MODES = {
     "direct": "pgitool.encoders.direct",
     "on-io": "pgitool.encoders.on_io",
+    "off-io": "pgitool.encoders.off_io",
+    "pe-net": "pgitool.encoders.pe_net",
 }
 
 Encoded = tuple["np.ndarray", dict[str, float]]
-"""An [M, M] image of rows of the points, and the mode's own measures."""
+"""An [M, M] image of rows of the points, or a vector; and the mode's own measures."""
+
+Encode = Callable[[list["np.ndarray"]], list[Encoded]]
+"""Takes [P, 6] float32 points and normals (zero: none), in the unit sphere, z up. Threads may share one."""
 
 
 class Encoder(Protocol):
-    MEASURES: tuple[str, ...]  # beside coverage, Chamfer error and stretch, which every mode has
+    MEASURES: tuple[str, ...]  # beside coverage, Chamfer error and stretch, which every image has
+    SHIPPED: str | None  # the name of its default weights, if it needs any
 
-    def prepared(self, points: int, encoding: Encoding, device: str | None) -> AbstractContextManager[None]:
-        """Refuse what the mode cannot do, and set the process up for `encode` within the block."""
+    def prepared(
+        self, points: int, encoding: Encoding, device: str | None, weights: Any
+    ) -> AbstractContextManager[Encode]:
+        """Refuse what the mode cannot do, or set the process up and give the function that encodes."""
 
     def batch_size(self, points: int, device: str | None) -> int:
-        """How many shapes `encode` is best given at once."""
+        """How many shapes that function is best given at once."""
 
-    def encode(self, clouds: "list[np.ndarray]", encoding: Encoding, device: str | None) -> list[Encoded]:
-        """Encode [P, 3] float32 clouds that lie in the unit sphere, z up. Threads may call this at once."""
+
+class VectorEncoder(Encoder, Protocol):
+    def width(self, weights: Any) -> int:
+        """The length of its vectors."""
 
 
 def load_encoder(mode: str) -> Encoder:

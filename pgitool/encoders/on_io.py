@@ -1,22 +1,24 @@
 """`on-io`: ParaNet's unfolding MLPs, optimised for each shape under the repulsion loss, then resampled."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 
 import numpy as np
 import torch
 
-from pgitool.devices import keep_freed_memory, pick_device, torch_threads
-from pgitool.encoders import Encoded
+from pgitool.devices import pick_device
+from pgitool.encoders import Encode, Encoded
+from pgitool.encoders.batching import batch_size as batch_size
+from pgitool.encoders.batching import by_size, in_batches, resample
 from pgitool.encoders.unfolding_start import Start
 from pgitool.errors import PgiError
-from pgitool.geometry.neighbours import nearest_other
 from pgitool.geometry.quality import kept_points
-from pgitool.geometry.resampling import keep_every_point, resample_nearest
+from pgitool.geometry.resampling import resample_nearest
 from pgitool.nets.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
 
 MEASURES = ("nearest_before", "nearest_after", "repulsion_before", "repulsion_after")
+SHIPPED = None
 MAX_POINTS = 1 << 16
 
 READOUT_STEPS = 24
@@ -25,35 +27,28 @@ ADAM_STEPS = 2
 ADAM_RATE = 5e-7  # the bumps are steep: ten times as much undoes the steps before
 
 
-@contextmanager
-def prepared(points: int, encoding: Encoding, device: str | None) -> Iterator[None]:
+def prepared(
+    points: int, encoding: Encoding, device: str | None, weights: None = None
+) -> AbstractContextManager[Encode]:
     if points > MAX_POINTS:
         raise PgiError(f"`on-io` takes at most {MAX_POINTS} points a shape, not {points}; use --mode direct")
-    pick_device(device)
-    keep_freed_memory()
-    with torch_threads(1):  # the batches already run side by side
-        yield
-
-
-def batch_size(points: int, device: str | None) -> int:
-    return max(1, (4096 if pick_device(device).type == "cpu" else 65536) // points)
+    return in_batches(partial(_encode_batch, encoding=encoding, device=pick_device(device)))
 
 
 def encode(clouds: list[np.ndarray], encoding: Encoding, device: str | None) -> list[Encoded]:
-    results: dict[int, Encoded] = {}
-    for count in {len(cloud) for cloud in clouds}:
-        batch = [at for at, cloud in enumerate(clouds) if len(cloud) == count]
-        before, after = optimise(np.stack([clouds[at] for at in batch]), encoding, pick_device(device))
-        for at, first, last in zip(batch, before, after, strict=True):
-            measures = {}
-            for moment, embedding in (("before", first), ("after", last)):
-                index = resample_nearest(embedding.numpy(), encoding.resolution)
-                measures[f"nearest_{moment}"] = float(kept_points(index, count).mean())
-                measures[f"repulsion_{moment}"] = _loss(embedding[None], encoding.resolution).item()
-            if encoding.resample == "lossless":
-                index = keep_every_point(last.numpy(), index, encoding.seed)
-            results[at] = index, measures
-    return [results[at] for at in range(len(clouds))]
+    """Encode [P, 3] clouds in the unit sphere, on torch's threads as they are set."""
+    return by_size(partial(_encode_batch, encoding=encoding, device=pick_device(device)), clouds)
+
+
+def _encode_batch(clouds: np.ndarray, encoding: Encoding, device: torch.device) -> list[Encoded]:
+    before, after = optimise(np.ascontiguousarray(clouds[..., :3], np.float32), encoding, device)
+    losses = (repulsion(places, encoding.resolution).tolist() for places in (before, after))
+    results: list[Encoded] = []
+    for first, last, *loss in zip(before.numpy(), after.numpy(), *losses, strict=True):
+        kept_first = float(kept_points(resample_nearest(first, encoding.resolution), len(first)).mean())
+        index, kept = resample(last, encoding)
+        results.append((index, dict(zip(MEASURES, (kept_first, kept, *loss), strict=True))))
+    return results
 
 
 @torch.enable_grad()
@@ -80,7 +75,7 @@ def optimise(
     xyz = torch.from_numpy(points).to(device)
     for _ in range(ADAM_STEPS):
         adam.zero_grad()
-        _loss(unfold(xyz, mlps), encoding.resolution).sum().backward()
+        repulsion(unfold(xyz, mlps), encoding.resolution).sum().backward()
         adam.step()
     with torch.no_grad():
         return before, unfold(xyz, mlps).cpu()
@@ -98,15 +93,10 @@ def _descend_readouts(starts: list[Start], resolution: int) -> list[np.ndarray]:
     for step in range(READOUT_STEPS):
         logits = torch.from_numpy(np.stack([s.features @ r for s, r in zip(starts, readouts, strict=True)]))
         embedding = logits.sigmoid().requires_grad_()
-        (push,) = torch.autograd.grad(_loss(embedding, resolution).sum(), embedding)
+        (push,) = torch.autograd.grad(repulsion(embedding, resolution).sum(), embedding)
         slope = (embedding * (1 - embedding)).detach().clamp(min=0.1)  # of the sigmoid
         rate = stride * count * min(1, 1.5 * (1 - step / READOUT_STEPS))
         for at, (start, gradient) in enumerate(zip(starts, (push / slope).numpy(), strict=True)):
             velocities[at] = 0.5 * velocities[at] + start.solve(start.features.T @ gradient)
             readouts[at] = readouts[at] - rate * velocities[at]
     return readouts
-
-
-def _loss(embedding: torch.Tensor, resolution: int) -> torch.Tensor:
-    neighbour = np.stack([nearest_other(places)[1] for places in embedding.detach().cpu().numpy()])
-    return repulsion(embedding, torch.from_numpy(neighbour).to(embedding.device), resolution)

@@ -2,8 +2,8 @@
 
 From random weights all points land in one spot, and repulsion, which knows nothing of the surface, takes
 hundreds of steps to spread them and lays sheet over sheet. So the start decides where the surface tears:
-patches of about two points are arranged on a coarser grid, and the first MLP is fitted by least squares to send
-each patch to its cell. The second starts as the identity. Parting the points is left to the optimisation.
+patches of about two points are arranged on a coarser grid, and the first MLP is fitted by least squares
+to send each patch to its cell. The second starts as the identity. Parting the points is the optimiser's job.
 """
 
 import numpy as np
@@ -76,7 +76,7 @@ class Start:
     def _add_bumps(
         self, terms: np.ndarray, count: int, distance: np.ndarray, neighbours: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Fit `count` more of relu(1 - |p - centre|² / radius²); return their weights on `terms` and biases."""
+        """Fit `count` more of relu(1 - |p - centre|² / radius²): their weights on `terms`, and biases."""
         error = np.square(self.features @ self.readout - self._target).sum(axis=1)
         spread = np.square(np.maximum(distance[:, -1], 2 / KNOTS))
         rows = np.empty(count, np.int64)

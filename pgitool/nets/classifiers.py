@@ -1,15 +1,54 @@
-"""Classifiers by name. Each maps [B, 3, M, M] images to [B, classes] logits."""
+"""Classifiers by name."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from torch import nn
 
+from pgitool.nets.paranet_sc import ParaNetSc
+from pgitool.nets.pe_net import PeNet, VectorHead
 from pgitool.nets.window_net import WindowNet
 
-DEFAULT_CLASSIFIER = "window-net"
 
-CLASSIFIERS: dict[str, tuple[Callable[..., nn.Module], dict[str, Any]]] = {
-    "window-net": (WindowNet, {"width": 64, "dropout": 0.3}),
+@dataclass(frozen=True)
+class Classifier:
+    """A network that maps a batch of what it `reads` to [B, classes] logits, and how it is best trained."""
+
+    network: Callable[..., nn.Module]
+    arguments: dict[str, Any]  # beside the number of classes; a run records them
+    reads: Literal["images", "points", "vectors"] = "images"
+    resolution: int | None = None  # the one that it is defined at; any other makes a variant
+    augmentation: dict[str, Any] = field(default_factory=dict)
+    effort: float = 4000  # the default epochs, times the square root of the number of shapes
+    points: int | None = None  # of each shape's, taken for a training step
+    muon: bool = True
+
+
+def _paranet_sc(**arguments: bool) -> Classifier:
+    papers = {"scale": 1.0, "shift": 0.0, "rearrange": False, "dropout": 0.25, "jitter": 0.01}
+    return Classifier(ParaNetSc, arguments, resolution=128, augmentation=papers, muon=False)
+
+
+def _pe_net(*widths: int, normals: bool = True) -> Classifier:
+    encoder = {"widths": widths, "normals": normals}
+    papers = {"scale": 1.2, "rearrange": False, "jitter": 0.005}
+    return Classifier(PeNet, {"encoder": encoder}, "points", augmentation=papers, effort=1800, points=256)
+
+
+CLASSIFIERS = {
+    "window-net": Classifier(WindowNet, {"width": 64, "dropout": 0.3}),
+    "paranet-sc": _paranet_sc(),
+    "paranet-sc-resnet18": _paranet_sc(sam=False, cam=False),
+    "paranet-sc-no-sam": _paranet_sc(sam=False),
+    "paranet-sc-no-cam": _paranet_sc(cam=False),
+    "paranet-sc-shuffled": _paranet_sc(shuffle=True),
+    "pe-net": _pe_net(64, 128, 1024),
+    "pe-net-xyz": _pe_net(64, 128, 1024, normals=False),
+    "pe-net-256": _pe_net(64, 128, 256),
+    "pe-net-512": _pe_net(64, 128, 512),
+    "pe-net-2048": _pe_net(64, 128, 2048),
+    "pe-net-depth-2": _pe_net(128, 1024),
+    "pe-net-depth-4": _pe_net(64, 128, 256, 1024),
+    "vector-head": Classifier(VectorHead, {}, "vectors", effort=2000),
 }
-"""The network, and the arguments beside `classes` that a new run takes and records."""

@@ -6,6 +6,8 @@ bias. What is left of the two MLPs is {3, 256, 128, 64, 2} and {2, 256, 128, 64,
 
 import torch
 
+from pgitool.nets.neighbours import nearest_other_rows
+
 WIDTHS = (256, 128, 64, 2)
 
 Layer = tuple[torch.Tensor, torch.Tensor]  # [B, inputs, outputs] weights, [B, 1, outputs] biases
@@ -20,8 +22,8 @@ def unfold(points: torch.Tensor, mlps: list[list[Layer]]) -> torch.Tensor:
     return values.sigmoid()
 
 
-def repulsion(embedding: torch.Tensor, neighbour: torch.Tensor, resolution: int) -> torch.Tensor:
-    """The [B] losses of [B, N, 2] embeddings, given the [B, N] row of each place's nearest other place."""
-    other = embedding.gather(1, neighbour.unsqueeze(2).expand_as(embedding))
+def repulsion(embedding: torch.Tensor, resolution: int) -> torch.Tensor:
+    """The [B] losses of [B, N, 2] embeddings."""
+    other = embedding.gather(1, nearest_other_rows(embedding).unsqueeze(2).expand_as(embedding))
     distance = torch.linalg.vector_norm(embedding - other, dim=2)
     return -(distance - 1 / (resolution - 1)).clamp(max=0).log1p().mean(dim=1)

@@ -1,25 +1,29 @@
-"""`pgitool encode`: a store's points to images."""
+"""`pgitool encode`: a store's points to images or vectors."""
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from pgitool.encoders import Encoder, load_encoder
-from pgitool.errors import StoreError
-from pgitool.geometry.frames import turn_up
+from pgitool.encoders import Encode, VectorEncoder, load_encoder
+from pgitool.errors import PgiError, StoreError
+from pgitool.geometry.frames import TO_Z_UP
 from pgitool.geometry.layout import require_room, smallest_side
 from pgitool.geometry.quality import image_quality
 from pgitool.pipeline.jobs import run_jobs, worker_count
-from pgitool.report import Progress, silent
+from pgitool.report import Progress, log, silent
 from pgitool.settings import Encoding
 from pgitool.store.inspect import encoding_measures
 from pgitool.store.store import Store, open_store
 from pgitool.store.table import Table
 from pgitool.store.writing import lock, start_encoding
+
+if TYPE_CHECKING:
+    from pgitool.weights.files import Weights
 
 MEASURES = ("coverage", "chamfer", "stretch")
 
@@ -38,6 +42,7 @@ def encode(
     *,
     resolution: int | None = None,
     resample: str = "lossless",
+    weights: str | os.PathLike[str] | None = None,
     name: str | None = None,
     seed: int = 0,
     overwrite: bool = False,
@@ -45,26 +50,59 @@ def encode(
     device: str | None = None,
     progress: Progress = silent,
 ) -> EncodeReport:
-    """Make, finish or update the images `pgi/<name>`. Images that are current are left as they are."""
+    """Make, finish or update the images `pgi/<name>` or vectors `embeddings/<name>`. Current rows are kept.
+
+    `weights` is a run or its file. By default an encoding keeps those it has, and a new one takes the shipped.
+    """
     path, workers, encoder = open_store(store).path, worker_count(workers), load_encoder(mode)
-    with lock(path), ExitStack() as stack:
+    if weights is not None and encoder.SHIPPED is None:
+        raise PgiError(f"`{mode}` uses no weights; drop --weights, or choose --mode off-io or pe-net")
+    with lock(path):
         opened = Store(path)  # as it is now that no one else can write
-        points = opened.sampling.points
-        encoding = Encoding(mode, smallest_side(points) if resolution is None else resolution, resample, seed)
-        if resample == "lossless":
-            require_room(points, encoding.resolution)
-        stack.enter_context(encoder.prepared(points, encoding, device))
-        total = int(opened.good.sum())
+        points, total = opened.sampling.points, int(opened.good.sum())
         if not total:
             raise StoreError(f"{path} holds no readable shape; `pgitool info {opened.quoted}` says why")
+        vectors = hasattr(encoder, "width")
+        if vectors:
+            encoding = Encoding(mode, width=1)  # until the weights say how wide
+        else:
+            encoding = Encoding(
+                mode, smallest_side(points) if resolution is None else resolution, resample, seed
+            )
+            if resample == "lossless":
+                require_room(points, encoding.resolution)
         name = encoding.default_name if name is None else name
-        table = start_encoding(opened, name, encoding, [*MEASURES, *encoder.MEASURES], overwrite)
-        jobs = (EncodeJob(opened, table, shard, encoder, encoding, device) for shard in table.shards)
-        with progress(f"Encoding {name}", total, "shapes") as advance:
-            encoded = sum(run_jobs(jobs, workers, advance))
+        loaded = None
+        if encoder.SHIPPED is not None:
+            loaded = _choose_weights(opened, None if overwrite else name, weights, encoder.SHIPPED)
+            width = cast(VectorEncoder, encoder).width(loaded) if vectors else 0
+            encoding = replace(encoding, weights=loaded.hash, width=width)
+
+        with encoder.prepared(points, encoding, device, loaded) as function:
+            measures = [*MEASURES * (not vectors), *encoder.MEASURES]
+            table = start_encoding(opened, name, encoding, measures, loaded and loaded.data, overwrite)
+            batch = encoder.batch_size(points, device)
+            with progress(f"Encoding {name}", total, "shapes") as advance:
+                jobs = (EncodeJob(opened, table, shard, function, batch) for shard in table.shards)
+                encoded = sum(run_jobs(jobs, workers, advance))
         if isinstance(store, Store):
-            store.encodings[:] = opened.encodings
+            store.encodings[:], store.embeddings[:] = opened.encodings, opened.embeddings
         return EncodeReport(name, encoded, total - encoded, encoding_measures(opened, name))
+
+
+def _choose_weights(
+    store: Store, name: str | None, file: str | os.PathLike[str] | None, default: str
+) -> "Weights":
+    from pgitool.weights.files import Weights, shipped, stored_weights  # these need torch
+
+    if file is not None:
+        return Weights.read(file)
+    with suppress(StoreError):
+        if name and (kept := stored_weights(store, name)):
+            log.info("Using the weights that %s was made with", name)
+            return kept
+    log.info("Using the shipped weights %s", default)
+    return shipped(default)
 
 
 @dataclass
@@ -74,9 +112,8 @@ class EncodeJob:
     store: Store
     table: Table
     shard: int
-    encoder: Encoder
-    encoding: Encoding
-    device: str | None
+    function: Encode
+    batch: int
 
     def parts(self) -> list[Callable[[], int]]:
         span = self.table.span(self.shard)
@@ -88,10 +125,9 @@ class EncodeJob:
         good = self.shapes["digest"] != 0
         self.todo = np.flatnonzero(good & ~self.kept)
         if len(self.todo):
-            self.xyz = self.store.read(["xyz"], np.r_[span])["xyz"]
-        size = self.encoder.batch_size(self.store.sampling.points, self.device)
-        batches = [partial(self._encode, self.todo[at : at + size]) for at in range(0, len(self.todo), size)]
-        return [partial(int, (good & self.kept).sum()), *batches]
+            self.points = self.store.upright_points(np.r_[span])
+        batches = [self.todo[at : at + self.batch] for at in range(0, len(self.todo), self.batch)]
+        return [partial(int, (good & self.kept).sum()), *(partial(self._encode, rows) for rows in batches)]
 
     def commit(self) -> int:
         if not self.kept.all():
@@ -99,12 +135,19 @@ class EncodeJob:
         return len(self.todo)
 
     def _encode(self, rows: np.ndarray) -> int:
-        upright = turn_up(self.xyz[rows], self.shapes["up"][rows])
-        clouds = [xyz[:count] for xyz, count in zip(upright, self.shapes["count"][rows], strict=True)]
-        images = self.encoder.encode(clouds, self.encoding, self.device)
-        for row, cloud, (index, measures) in zip(rows, clouds, images, strict=True):
-            values = {"image": self.xyz[row].take(index, axis=0), "index": index}
-            values["digest"] = self.shapes["digest"][row]
-            for name, value in (values | image_quality(cloud, index) | measures).items():
+        clouds = [self.points[row, : self.shapes["count"][row]] for row in rows]
+        for row, cloud, (encoded, measures) in zip(rows, clouds, self.function(clouds), strict=True):
+            values: dict[str, object] = {"digest": self.shapes["digest"][row], **measures}
+            if "vector" in self.data:
+                values["vector"] = encoded
+            else:
+                xyz = cloud[:, :3]
+                as_stored = xyz @ TO_Z_UP[self.shapes["up"][row]]  # a quarter turn is exact
+                values |= {
+                    "index": encoded,
+                    "image": as_stored.take(encoded, 0),
+                    **image_quality(xyz, encoded),
+                }
+            for name, value in values.items():
                 self.data[name][row] = value
         return len(rows)

@@ -11,6 +11,8 @@ from zarr.storage import LocalStore, MemoryStore
 from pgitool.files import write_whole
 from pgitool.store.format import CHUNK_BYTES, Column, rows_within
 
+CODECS = (ZstdCodec(level=1), Crc32cCodec())
+
 
 class ShardedArray:
     def __init__(self, root: Path, column: Column, shard_rows: int) -> None:
@@ -38,7 +40,7 @@ class ShardedArray:
             fill_value=column.fill,
             chunks=(chunk_rows, *column.shape),
             shards=(self.shard_rows, *column.shape) if wide else None,
-            compressors=[ZstdCodec(level=1), Crc32cCodec()],
+            compressors=CODECS,
             chunk_key_encoding={"name": "default", "separator": "."},
         )
         metadata = made["zarr.json"].to_bytes()
@@ -74,3 +76,18 @@ class ShardedArray:
             array = zarr.open_array(LocalStore(self.folder), mode="r+", zarr_format=3)
             self._opened = array.with_config({"write_empty_chunks": True})
         return self._opened
+
+
+def write_bytes(folder: Path, data: bytes) -> None:
+    """Keep `data` as a one-dimensional array of bytes."""
+    values = np.frombuffer(data, np.uint8)
+    zarr.create_array(
+        LocalStore(folder), data=values, chunks=values.shape, compressors=CODECS, overwrite=True
+    )
+
+
+def read_bytes(folder: Path) -> bytes | None:
+    try:
+        return np.asarray(zarr.open_array(LocalStore(folder, read_only=True), mode="r")[...]).tobytes()
+    except Exception:  # as in `ShardedArray.read`
+        return None

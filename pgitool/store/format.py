@@ -11,6 +11,7 @@ import numpy as np
 
 from pgitool.errors import StoreError
 from pgitool.files import write_whole
+from pgitool.settings import Encoding
 
 VERSION = 1
 MAX_SHARD_ROWS = 256
@@ -84,10 +85,15 @@ def shape_columns(points: int) -> list[Column]:
     ]
 
 
-def image_columns(group: str, points: int, side: int, measures: list[str]) -> list[Column]:
-    return [
+def encoded_columns(group: str, points: int, encoding: Encoding, measures: list[str]) -> list[Column]:
+    """The widest comes first."""
+    side = encoding.resolution
+    image = [
         Column(f"{group}/image", np.float32, 0.0, (side, side, 3)),
         Column(f"{group}/index", np.uint16 if points <= 1 << 16 else np.uint32, 0, (side, side)),
+    ]
+    return [
+        *([Column(f"{group}/vector", np.float32, 0.0, (encoding.width,))] if encoding.width else image),
         Column(f"{group}/digest", np.uint64),
         *(Column(f"{group}/{measure}", np.float64, np.nan) for measure in measures),
     ]

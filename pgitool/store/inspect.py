@@ -22,16 +22,13 @@ class Problem:
 
 
 def encoding_measures(store: Store, name: str) -> dict[str, float]:
-    """The means of an encoding's measures over the good rows, and `lost_points`, a total."""
-    rows = np.flatnonzero(store.good)
-    names = [
-        column for column in store.image_table(name).arrays if column not in ("image", "index", "digest")
-    ]
-    measures = store.read_images(name, names, rows)
-    lost = np.rint((1 - measures["coverage"]) * store.summary["count"][rows]).sum()
-    return {key: float(values.mean()) for key, values in measures.items() if len(rows)} | {
-        "lost_points": int(lost)
-    }
+    """The means of an encoding's measures over the good rows; for images also `lost_points`, a total."""
+    rows, arrays = np.flatnonzero(store.good), store.encoded_table(name).arrays
+    measures = store.read_encoded(name, [k for k, a in arrays.items() if a.column.dtype is np.float64], rows)
+    means = {key: float(values.mean()) for key, values in measures.items() if len(rows)}
+    if "coverage" in means:
+        means["lost_points"] = int(np.rint((1 - measures["coverage"]) * store.summary["count"][rows]).sum())
+    return means
 
 
 def info(store: Store | str | os.PathLike[str] | None = None) -> dict[str, Any]:
@@ -46,7 +43,7 @@ def info(store: Store | str | os.PathLike[str] | None = None) -> dict[str, Any]:
         return dict(zip(("none", *SPLITS), counts, strict=True))
 
     encodings: dict[str, Any] = {}
-    for name in store.encodings:
+    for name in store.encodings + store.embeddings:
         try:
             encodings[name] = asdict(store.encoding(name)) | encoding_measures(store, name)
         except StoreError as error:
@@ -73,9 +70,10 @@ def verify(store: Store | str | os.PathLike[str] | None = None, progress: Progre
     store = open_store(store)
     problems: list[Problem] = []
     tables = [store.shapes]
-    for name in store.encodings:
+    for name in store.encodings + store.embeddings:
         try:
-            tables.append(store.image_table(name))
+            tables.append(store.encoded_table(name))
+            store.encoder_weights(name)
         except StoreError as error:
             what, _, mend = str(error).rpartition("; ")
             problems.append(Problem(what, mend))
@@ -104,9 +102,9 @@ def _check(store: Store, table: Table, shard: int) -> Problem | None:
         at
         for at in np.flatnonzero(points["status"] == Status.GOOD)
         if data["digest"][at] != points["digest"][at]
-        or not np.array_equal(data["image"][at], points["xyz"][at].take(data["index"][at], 0, mode="clip"))
+        or ("image" in data and not np.array_equal(data["image"][at], points["xyz"][at][data["index"][at]]))
     ]
-    what = f"{len(wrong)} images in shard {shard} of {table.root / table.group} are older than their points"
+    what = f"{len(wrong)} rows in shard {shard} of {table.root / table.group} are older than their points"
     return Problem(what, table.mend, _names(store, rows[wrong])) if wrong else None
 
 

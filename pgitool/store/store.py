@@ -1,5 +1,6 @@
 """A store, opened for reading."""
 
+import hashlib
 import os
 import shlex
 from functools import cached_property
@@ -10,9 +11,11 @@ import numpy as np
 
 from pgitool.errors import StoreError
 from pgitool.files import places
+from pgitool.geometry.frames import turn_up
 from pgitool.report import log
 from pgitool.settings import Encoding, Sampling
-from pgitool.store.format import Rows, Status, image_columns, read_header, shape_columns
+from pgitool.store.arrays import read_bytes
+from pgitool.store.format import Rows, Status, encoded_columns, read_header, shape_columns
 from pgitool.store.table import Table
 
 SUMMARY = ["name", "source", "item", "draw", "status", "hash", "digest", "label", "split", "up", "count"]
@@ -30,7 +33,8 @@ class Store:
         self.header = read_header(self.path, mend)
         self.sampling = Sampling(**self.header["sampling"])
         self.classes: list[str] = self.header["classes"]
-        self.encodings: list[str] = self.header["encodings"]  # oldest first
+        self.encodings: list[str] = self.header["encodings"]  # of images, oldest first
+        self.embeddings: list[str] = self.header["embeddings"]  # of vectors
         self.shapes = Table(
             self.path,
             "shapes",
@@ -62,6 +66,12 @@ class Store:
         """Arrays of `shapes/` and `points/`, by the last part of their paths, at `rows` (default: all)."""
         return self.shapes.read(names, rows)
 
+    @property
+    def common_up(self) -> str | None:
+        """The `--up` that every source was sampled with, if there is one."""
+        ups = {source["up"] for source in self.header["sources"]}
+        return ups.pop() if len(ups) == 1 else None
+
     def source_path(self, source: int) -> Path:
         """Where SOURCE number `source` is now, or else where it was."""
         candidates = places(self.header["sources"][source], self.path)
@@ -73,45 +83,78 @@ class Store:
         place = self.source_path(source)
         return place / str(self.summary["name"][row]) if self.header["sources"][source]["folder"] else place
 
+    def upright_points(self, rows: np.ndarray) -> np.ndarray:
+        """[rows, N, 6] points and normals (zero: none), turned so that z is up."""
+        found = self.read(["xyz", "normal"], rows).values()
+        return np.concatenate([turn_up(values, self.summary["up"][rows]) for values in found], axis=2)
+
     def encoding(self, name: str) -> Encoding:
-        """The settings of the images `pgi/<name>`."""
+        """The settings of the images `pgi/<name>` or the vectors `embeddings/<name>`."""
         return Encoding(**self._encoding_header(name)["settings"])
 
-    def image_table(self, name: str) -> Table:
-        header, group = self._encoding_header(name), f"pgi/{name}"
+    def encoded_table(self, name: str) -> Table:
+        header = self._encoding_header(name)
         encoding = Encoding(**header["settings"])
-        columns = image_columns(group, self.sampling.points, encoding.resolution, header["measures"])
+        group = encoding.group(name)
+        columns = encoded_columns(group, self.sampling.points, encoding, header["measures"])
         mend = f"run `pgitool encode {self.quoted} {encoding.options(name)}`"
         return Table(self.path, group, columns, len(self), header["shard_rows"], mend)
 
-    def read_images(self, name: str, names: list[str], rows: np.ndarray) -> Rows:
-        """Arrays of `pgi/<name>` (`image`, `index`, measures) at `rows`, if made from today's points."""
-        table = self.image_table(name)
+    def read_encoded(self, name: str, names: list[str], rows: np.ndarray) -> Rows:
+        """An encoding's arrays (`image`, `index`, `vector`, measures) at `rows`, if they are not stale."""
+        table = self.encoded_table(name)
         found = table.read([*names, "digest"], rows)
         stale = np.count_nonzero(found.pop("digest") != self.summary["digest"][rows])
         if stale:
             raise StoreError(f"{stale} shapes changed after {name} was encoded; {table.mend}")
         return found
 
-    def choose_encoding(self, name: str | None) -> str:
-        """`name`, or else the last lossless encoding."""
+    def encoder_weights(self, name: str) -> bytes | None:
+        """The file of weights that an encoding was made with, if it needed any."""
+        encoding = self.encoding(name)
+        if encoding.weights is None:
+            return None
+        folder = self.path / encoding.group(name) / "weights"
+        data = read_bytes(folder)
+        if data is None or hashlib.sha256(data).hexdigest() != encoding.weights:
+            mend = f"pgitool encode {self.quoted} {encoding.options(name)}"
+            raise StoreError(f"{folder} is missing or damaged; run `{mend}`, with the --weights it had")
+        return data
+
+    def choose_encoding(self, name: str | None, resolution: int | None = None) -> str:
+        """`name`, or else the last lossless images, at `resolution` if one is given."""
         if name is not None:
-            self.encoding(name)
+            if self.encoding(name).width:
+                raise StoreError(f"{name} holds vectors, and images are needed; name other ones with --pgi")
             return name
         for name in reversed(self.encodings):
-            if self.encoding(name).resample == "lossless":
+            encoding = self.encoding(name)
+            if encoding.resample == "lossless" and resolution in (None, encoding.resolution):
                 log.info("Using the encoding %s", name)
                 return name
         lacks = "no lossless encoding" if self.encodings else "no encoding"
-        raise StoreError(f"{self.path} has {lacks} yet; run `pgitool encode {self.quoted}`")
+        at, option = (f" at {resolution}²", f" --resolution {resolution}") if resolution else ("", "")
+        raise StoreError(f"{self.path} has {lacks}{at} yet; run `pgitool encode {self.quoted}{option}`")
+
+    def choose_embedding(self, name: str | None) -> str:
+        """`name`, or else the last vectors."""
+        if name in self.embeddings:
+            return name
+        if name is None and self.embeddings:
+            log.info("Using the vectors %s", self.embeddings[-1])
+            return self.embeddings[-1]
+        lacks = "no vectors" + (f" named {name!r}" if name else " yet")
+        raise StoreError(f"{self.path} has {lacks}; run `pgitool encode {self.quoted} --mode pe-net`")
 
     def _encoding_header(self, name: str) -> dict[str, Any]:
-        if name not in self.encodings:
+        names = self.encodings + self.embeddings
+        if name not in names:
             raise StoreError(
-                f"{self.path} has no encoding named {name!r} (it has: {', '.join(self.encodings) or 'none'}); "
+                f"{self.path} has no encoding named {name!r} (it has: {', '.join(names) or 'none'}); "
                 f"make one with `pgitool encode {self.quoted}`"
             )
-        return read_header(self.path / "pgi" / name, "run the `pgitool encode` command that made it")
+        folder = self.path / ("pgi" if name in self.encodings else "embeddings") / name
+        return read_header(folder, "run the `pgitool encode` command that made it")
 
     def _sample_commands(self) -> list[str]:
         """The commands that bring the store up to date: one for each set of options that sources share."""

@@ -11,11 +11,13 @@ from typing import Any
 from pgitool.errors import StoreError
 from pgitool.files import sole_writer
 from pgitool.settings import Encoding, Sampling
+from pgitool.store.arrays import read_bytes, write_bytes
 from pgitool.store.format import (
     MAX_SHARD_ROWS,
     SHARD_BYTES,
     VERSION,
     DamagedHeaderError,
+    encoded_columns,
     read_header,
     rows_within,
     write_header,
@@ -69,40 +71,42 @@ def save_header(folder: Path, header: dict[str, Any]) -> Store:
 
 
 def start_encoding(
-    store: Store, name: str, encoding: Encoding, measures: list[str], overwrite: bool
+    store: Store, name: str, encoding: Encoding, measures: list[str], weights: bytes | None, overwrite: bool
 ) -> Table:
-    """The table `pgi/<name>`, new or to be brought up to date. The caller holds the lock."""
+    """The table of the encoding `name`, new or to be brought up to date. The caller holds the lock."""
     if not re.fullmatch(r"[^\W_][\w.+-]{0,99}", name) or name == "zarr.json":
         raise StoreError(f"{name!r} cannot name an encoding; use letters, digits and . _ + -")
-    if twin := next((old for old in store.encodings if old != name and old.lower() == name.lower()), None):
-        raise StoreError(f"{name} and {twin} would be one folder on some disks; choose another --name")
-    group = store.path / "pgi" / name
+    names = store.embeddings if encoding.width else store.encodings  # the header's own list
+    for other in store.encodings + store.embeddings:
+        if other.lower() == name.lower() and (other != name or name not in names):
+            raise StoreError(f"the store has an encoding named {other}; choose another --name")
     try:
         before = store.encoding(name)
     except StoreError:
         before = None
     if before is not None and before != encoding and not overwrite:
+        differs = "weights" if before.options(name) == encoding.options(name) else "settings"
         raise StoreError(
-            f"{name} was made with other settings ({before.options(name)}); "
+            f"{name} was made with other {differs} ({before.options(name)}); "
             "choose another --name, or replace it with --overwrite"
         )
-    others = [other for other in store.encodings if other != name]
+    group = store.path / encoding.group(name)
+    names[:] = [other for other in names if other != name]
     if before != encoding:
-        _list_encodings(store, others)
+        write_header(store.path, store.header)
         if group.exists():
             shutil.rmtree(group)
-    shard_rows = rows_within(SHARD_BYTES, 12 * encoding.resolution**2, store.shapes.shard_rows)
-    write_header(store.path / "pgi", None)
+    widest = encoded_columns("", store.sampling.points, encoding, measures)[0]
+    shard_rows = rows_within(SHARD_BYTES, widest.row_bytes, store.shapes.shard_rows)
+    write_header(group.parent, None)
     write_header(group, {"settings": asdict(encoding), "measures": measures, "shard_rows": shard_rows})
-    _list_encodings(store, [*others, name])
-    table = store.image_table(name)
+    if weights is not None and read_bytes(group / "weights") != weights:
+        write_bytes(group / "weights", weights)
+    names.append(name)
+    write_header(store.path, store.header)
+    table = store.encoded_table(name)
     table.declare()
     return table
-
-
-def _list_encodings(store: Store, names: list[str]) -> None:
-    store.encodings[:] = names  # the header's own list
-    write_header(store.path, store.header)
 
 
 def _header(folder: Path, sampling: Sampling) -> dict[str, Any]:
@@ -116,6 +120,7 @@ def _header(folder: Path, sampling: Sampling) -> dict[str, Any]:
             "classes": [],
             "parts": [],
             "encodings": [],
+            "embeddings": [],
         }
     header = read_header(folder, "add --overwrite to make the store again")
     if header["sampling"] != asdict(sampling):

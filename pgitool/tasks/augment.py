@@ -4,16 +4,21 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
+
+NOISE_TABLE = 4093  # random values a shape; points that share one by chance only move alike
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Call it on [B, 3, M, M] images, z up. It draws from torch's generator."""
+    """Call it on [B, 3, H, W] images, z up; three more channels are normals. It uses torch's generator."""
 
     scale: float = 1.3  # each axis by a factor between 1/scale and scale
     shift: float = 0.05  # along each axis, at most
     mirror: bool = False  # x and y, each half of the time
     rearrange: bool = True  # flip and transpose the image, which moves no point
+    jitter: float = 0.0  # standard deviation of the noise on each point
+    dropout: float = 0.0  # share of a shape's points, at most, that become copies of its first
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         scale, shift, sign = 2 * torch.rand(3, len(images), 3, 1, 1, device=images.device) - 1
@@ -24,4 +29,16 @@ class Augmentation:
             down, across, transpose = torch.randint(2, (3,)).tolist()
             images = images.flip([2] * down + [3] * across)
             images = images.transpose(2, 3) if transpose else images
-        return torch.addcmul(shift * self.shift, images.contiguous(), scale)
+        xyz = self._disturb(images[:, :3]) if self.jitter or self.dropout else images[:, :3]
+        xyz = torch.addcmul(shift * self.shift, xyz.contiguous(), scale)
+        return xyz if images.shape[1] == 3 else torch.cat([xyz, F.normalize(images[:, 3:] / scale)], dim=1)
+
+    def _disturb(self, xyz: torch.Tensor) -> torch.Tensor:
+        """Jitter and drop points. Chance is looked up by a pixel's value, so a point's pixels stay equal."""
+        batch, device = len(xyz), xyz.device
+        key = xyz.contiguous().view(torch.int32).sum(dim=1).remainder(NOISE_TABLE).flatten(1)  # [B, H × W]
+        noise = torch.randn(batch, 3, NOISE_TABLE, device=device).gather(2, key[:, None].expand(-1, 3, -1))
+        xyz = xyz + self.jitter * noise.view(xyz.shape)
+        luck = torch.rand(batch, NOISE_TABLE, device=device).gather(1, key).view_as(xyz[:, :1])
+        dropped = luck < self.dropout * torch.rand(batch, 1, 1, 1, device=device)
+        return torch.where(dropped, xyz[:, :, :1, :1], xyz)

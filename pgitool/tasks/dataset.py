@@ -1,4 +1,4 @@
-"""A store's images as a torch dataset."""
+"""A store's images, points and vectors as torch datasets. They are read once, checked, and held in memory."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,65 +6,126 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
+from pgitool.errors import StoreError
 from pgitool.geometry.frames import turn_up
 from pgitool.store.store import Store, open_store
 from pgitool.tasks.splits import split_rows
 
+StoreLike = Store | str | os.PathLike[str] | None
+Augment = Callable[[torch.Tensor], torch.Tensor]
+Batch = tuple[torch.Tensor, ...]
 
-class PgiDataset(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
-    """Pairs of a [3, M, M] float32 image, turned to z up, and a class number (-1: none).
 
-    `split` is `train`, `val`, `test`, an array of rows, or None for every shape. `augment` maps a batch of
-    images to another. An item is a shape; where it has several draws, each access takes one at random.
-    The images are read once, checked, and held in memory.
+class ShapeDataset(torch.utils.data.Dataset[Batch]):
+    """An item is a shape's inputs and then its class number (-1: none).
+
+    `split` is `train`, `val`, `test`, an array of rows, or None for every shape. Where a shape has several
+    draws, each access takes one at random.
     """
 
-    def __init__(
-        self,
-        store: Store | str | os.PathLike[str] | None = None,
-        split: str | np.ndarray | None = None,
-        pgi: str | None = None,
-        augment: Callable[[torch.Tensor], torch.Tensor] | None = None,
-    ) -> None:
-        store = open_store(store)
-        self.pgi, self.classes, self.augment = store.choose_encoding(pgi), store.classes, augment
+    def __init__(self, store: Store, split: str | np.ndarray | None) -> None:
         columns = store.summary
         if split is None:
             split = np.flatnonzero(store.good & (columns["draw"] == 0))
         rows = split_rows(store, split) if isinstance(split, str) else np.asarray(split, dtype=np.int64)
+        if not store.good[rows].all():
+            raise StoreError(f"row {rows[~store.good[rows]][0]} of {store.path} holds no shape")
 
         draws: dict[tuple[str, int, int], list[int]] = {}
         identities = zip(*(columns[name][rows].tolist() for name in ("name", "source", "item")), strict=True)
         for row, identity in zip(rows.tolist(), identities, strict=True):
             draws.setdefault(identity, []).append(row)
-        rows = np.array([row for group in draws.values() for row in group], np.int64)
+        self._held = np.array([row for group in draws.values() for row in group], np.int64)
         self._draws = torch.tensor([len(group) for group in draws.values()], dtype=torch.int64)
         self._starts = self._draws.cumsum(0) - self._draws
 
-        self.rows: np.ndarray = rows[self._starts.numpy()]  # in the store, of each item's first draw
+        self.classes = store.classes
+        self.rows: np.ndarray = self._held[self._starts.numpy()]  # in the store, of each item's first draw
         self.labels = torch.from_numpy(columns["label"][self.rows].astype(np.int64))
-        images = turn_up(store.read_images(self.pgi, ["image"], rows)["image"], columns["up"][rows])
-        self._images = torch.from_numpy(images)  # [rows, M, M, 3]
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, item: int) -> tuple[torch.Tensor, torch.Tensor]:
-        images, labels = self.batch(torch.tensor([item]))
-        return images[0], labels[0]
+    def __getitem__(self, item: int) -> Batch:
+        return tuple(part[0] for part in self.batch(torch.tensor([item])))
 
-    def batch(self, items: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """[B, 3, M, M] images and [B] labels, far faster than B single items."""
+    def batch(self, items: torch.Tensor) -> Batch:
+        """These items, stacked; far faster than taking them one by one."""
         at = self._starts[items]
-        if len(self._images) > len(self):
+        if len(self._held) > len(self):
             at = at + torch.randint(1 << 30, at.shape) % self._draws[items]
-        images = self._images.index_select(0, at).permute(0, 3, 1, 2).contiguous()
-        return images if self.augment is None else self.augment(images), self.labels[items]
+        return *self._inputs(at), self.labels[items]
 
-    def batches(
-        self, size: int, rng: np.random.Generator | None = None
-    ) -> Iterator[tuple[torch.Tensor, ...]]:
+    def batches(self, size: int, rng: np.random.Generator | None = None) -> Iterator[Batch]:
         """Every item once, in the fewest batches of at most `size`, all about equal; shuffled given `rng`."""
         order = torch.arange(len(self)) if rng is None else torch.from_numpy(rng.permutation(len(self)))
         if len(self):
             yield from map(self.batch, order.tensor_split(-(-len(self) // size)))
+
+    def _inputs(self, at: torch.Tensor) -> Batch:
+        raise NotImplementedError
+
+
+class PgiDataset(ShapeDataset):
+    """Pairs of a [3, M, M] float32 image, turned to z up, and a class number. See `ShapeDataset`."""
+
+    def __init__(
+        self,
+        store: StoreLike = None,
+        split: str | np.ndarray | None = None,
+        pgi: str | None = None,
+        augment: Augment | None = None,
+    ) -> None:
+        store = open_store(store)
+        super().__init__(store, split)
+        self.pgi, self.augment = store.choose_encoding(pgi), augment
+        images = store.read_encoded(self.pgi, ["image"], self._held)["image"]
+        self._images = torch.from_numpy(turn_up(images, store.summary["up"][self._held]))  # [rows, M, M, 3]
+
+    def _inputs(self, at: torch.Tensor) -> Batch:
+        images = self._images.index_select(0, at).permute(0, 3, 1, 2).contiguous()
+        return (images if self.augment is None else self.augment(images),)
+
+
+class PointDataset(ShapeDataset):
+    """[6, N, 1] points and normals (zero: none), z up; how many are real; a class. See `ShapeDataset`.
+
+    With `points`, each access takes that many of a shape's points, at random.
+    """
+
+    def __init__(
+        self,
+        store: StoreLike = None,
+        split: str | np.ndarray | None = None,
+        augment: Augment | None = None,
+        points: int | None = None,
+    ) -> None:
+        store = open_store(store)
+        super().__init__(store, split)
+        self.augment, self.points = augment, points
+        self._points = torch.from_numpy(store.upright_points(self._held))  # [rows, N, 6]
+        self._counts = torch.from_numpy(store.summary["count"][self._held].astype(np.int64))
+
+    def _inputs(self, at: torch.Tensor) -> Batch:
+        counts = self._counts[at]
+        if self.points is None or self.points >= self._points.shape[1]:
+            points = self._points[at]
+        else:  # stored points are in random order, so any run of them is a fair sample
+            run = torch.randint(1 << 30, (len(at), 1)) + torch.arange(self.points)
+            points, counts = self._points[at[:, None], run % counts[:, None]], counts.clamp(max=self.points)
+        points = points.mT[..., None]
+        return points if self.augment is None else self.augment(points), counts
+
+
+class VectorDataset(ShapeDataset):
+    """Pairs of a cached PE-Net vector and a class number. See `ShapeDataset`."""
+
+    def __init__(
+        self, store: StoreLike = None, split: str | np.ndarray | None = None, name: str = "pe-net"
+    ) -> None:
+        store = open_store(store)
+        super().__init__(store, split)
+        self._vectors = torch.from_numpy(store.read_encoded(name, ["vector"], self._held)["vector"])
+
+    def _inputs(self, at: torch.Tensor) -> Batch:
+        return (self._vectors[at],)

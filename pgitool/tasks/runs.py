@@ -2,19 +2,18 @@
 
 import json
 import os
-import zlib
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 
 from pgitool.errors import PgiError
 from pgitool.files import places, whereabouts, write_whole
 from pgitool.report import log
 from pgitool.store.store import Store
+from pgitool.weights.files import Weights
 
 RUN_VERSION = 1
 RUNS = Path("runs")
@@ -51,8 +50,16 @@ class Run:
 
     @property
     def trained_on(self) -> set[str]:
-        """The content hashes of the shapes that it was trained on."""
+        """The content hashes of the shapes that it was trained on, apart from its encoder's."""
         return set((self.folder / "trained-on.txt").read_text().split())
+
+    @property
+    def encoder_file(self) -> Path:
+        return self.folder / "encoder.safetensors"
+
+    def encoder(self) -> Weights | None:
+        """The pre-trained weights that the run's inputs pass through, if there are any."""
+        return Weights.read(self.encoder_file) if self.settings.get("encoder") else None
 
     def update(self, **changes: Any) -> None:
         self.record |= changes
@@ -63,37 +70,8 @@ class Run:
         load_weights(model, self.folder / "model.safetensors")
 
 
-def save_tensors(file: Path, tensors: dict[str, torch.Tensor]) -> None:
-    tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-    write_whole(file, safetensors.torch.save(tensors, {"crc32": _crc32(tensors)}))
-
-
-def load_tensors(file: Path) -> dict[str, torch.Tensor]:
-    """The tensors of a safetensors file, checked against the checksum in its metadata if it has one."""
-    damaged = PgiError(f"{file} is missing or damaged; restore it, or train again")
-    try:
-        with safetensors.safe_open(file, "pt") as opened:
-            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
-            recorded = (opened.metadata() or {}).get("crc32")
-    except (FileNotFoundError, safetensors.SafetensorError) as error:
-        raise damaged from error
-    if recorded not in (None, _crc32(tensors)):
-        raise damaged
-    return tensors
-
-
-def _crc32(tensors: dict[str, torch.Tensor]) -> str:
-    crc = 0
-    for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
-    return str(crc)
-
-
 def load_weights(model: torch.nn.Module, file: Path) -> None:
-    tensors = load_tensors(file)
-    if {k: v.shape for k, v in tensors.items()} != {k: v.shape for k, v in model.state_dict().items()}:
-        raise PgiError(f"the weights in {file} do not fit the network {type(model).__name__}; train again")
-    model.load_state_dict(tensors)
+    Weights.read(file).load_into(model)
 
 
 def runs_of(task: str, store: Store | None, runs: Path = RUNS) -> list[Run]:
@@ -128,14 +106,16 @@ def finished_run(task: str, store: Store | None, folder: str | os.PathLike[str] 
     return run
 
 
-def resumable_run(task: str, store: Store, given: dict[str, Any]) -> Run:
-    """For `--resume`: the store's last unfinished run, which options that were `given` must not contradict."""
+def resumable_run(task: str, store: Store, given: dict[str, Any], trained_on: set[str] | None = None) -> Run:
+    """For `--resume`: the last unfinished run, which the options `given` and the shapes must agree with."""
     run = next((run for run in reversed(runs_of(task, store)) if not run.finished), None)
     if run is None:
         raise PgiError(f"{RUNS}/ has no unfinished run of `train {task}` on {store.path}; drop --resume")
     for key, value in given.items():
         if value is not None and value != run.settings[key]:
             raise PgiError(f"{run.folder} has --{key} {run.settings[key]}; drop that option, or --resume")
+    if trained_on is not None and trained_on != run.trained_on:
+        raise PgiError(f"the training shapes changed after {run.folder} began; drop --resume")
     return run
 
 

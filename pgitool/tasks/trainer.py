@@ -16,7 +16,8 @@ from pgitool.files import sole_writer
 from pgitool.report import Progress, log, silent
 from pgitool.settings import MAX_EPOCHS, check_range
 from pgitool.tasks.muon import Muon
-from pgitool.tasks.runs import Run, load_tensors, save_tensors
+from pgitool.tasks.runs import Run
+from pgitool.weights.files import Weights, save_tensors
 
 NORM_MOMENTUM = 0.1  # torch's default
 CHECKPOINT_SECONDS = 5.0  # between checkpoints, at least; they are taken at the ends of epochs
@@ -36,7 +37,7 @@ class Task(Protocol):
         """Metrics on the validation shapes. They are recorded; the weights kept are always the last."""
 
     def matrices(self) -> list[torch.nn.Parameter]:
-        """The hidden weights that Muon trains. AdamW trains the rest."""
+        """The hidden weights that Muon trains. AdamW trains the rest, each times its `pace` if it has one."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ class Schedule:
         return min((step + 1) / (self.warm_up * steps), 1.0, (1 - step / steps) / self.decay)
 
 
+def hidden_matrices(model: torch.nn.Module) -> list[torch.nn.Parameter]:
+    """The usual `Task.matrices`: all but the narrow ones and those of the module `head`."""
+    weights = [weight for name, weight in model.named_parameters() if not name.startswith("head.")]
+    return [weight for weight in weights if weight.ndim > 1 and min(weight.shape[:2]) >= 16]
+
+
 class Stepper:
     """A task's optimisers, and one step of them."""
 
@@ -69,12 +76,13 @@ class Stepper:
         task.model.to(device)
         matrices = task.matrices()
         rest = [weight for weight in task.model.parameters() if all(weight is not m for m in matrices)]
-        groups = [
-            {"params": [w for w in rest if w.ndim > 1], "weight_decay": schedule.weight_decay},
-            {"params": [w for w in rest if w.ndim <= 1], "weight_decay": 0.0},
-        ]
+        groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+        for weight in rest:
+            decay = schedule.weight_decay if weight.ndim > 1 else 0.0
+            groups.setdefault((decay, getattr(weight, "pace", 1.0)), []).append(weight)
+        adam = [{"params": weights, "weight_decay": d, "pace": pace} for (d, pace), weights in groups.items()]
         self.optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(groups, schedule.lr, fused=True),
+            torch.optim.AdamW(adam, schedule.lr, fused=True),
             Muon(matrices, schedule.muon_lr, schedule.weight_decay),
         ]
 
@@ -87,7 +95,7 @@ class Stepper:
             torch.nn.utils.clip_grad_norm_(self.task.model.parameters(), self.schedule.clip)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = optimiser.defaults["lr"] * factor
+                group["lr"] = optimiser.defaults["lr"] * factor * group.get("pace", 1.0)
             optimiser.step()
         return loss.detach()
 
@@ -100,7 +108,7 @@ class Stepper:
 
     def load(self, file: Path) -> int:
         """Restore what `save` wrote, and return its count of epochs."""
-        tensors = load_tensors(file)
+        tensors = Weights.read(file).tensors
         model = self.task.model
         model.load_state_dict({name: tensors[f"model/{name}"] for name in model.state_dict()})
         for number, optimiser in enumerate(self.optimisers):
@@ -153,7 +161,8 @@ def fit(task: Task, run: Run, schedule: Schedule, device: torch.device, progress
                     saved = time.monotonic()
                     log.info("Epoch %d: %s", epoch + 1, ", ".join(f"{k} {v:.4g}" for k, v in metrics.items()))
         task.model.eval()
-        save_tensors(run.folder / "model.safetensors", task.model.state_dict())
+        about = {"task": run.task, "settings": run.settings, "trained_on": sorted(run.trained_on)}
+        save_tensors(run.folder / "model.safetensors", task.model.state_dict(), about)
         run.update(history=history, finished=True)
         for leftover in [checkpoint, *run.folder.glob("*.partial")]:
             leftover.unlink(missing_ok=True)

@@ -10,9 +10,8 @@ from pgitool.errors import PgiError
 from pgitool.report import Progress, log, silent
 from pgitool.settings import Sampling
 from pgitool.store.store import Store, open_store
-from pgitool.tasks.cls.model import build_classifier, classify, require_encoding, require_labels
+from pgitool.tasks.cls.model import classify, load_classifier, make_dataset, require_encoding, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
-from pgitool.tasks.dataset import PgiDataset
 from pgitool.tasks.runs import Run, finished_run
 from pgitool.tasks.splits import among, labelled_rows
 
@@ -40,7 +39,8 @@ def eval_cls(
             f"run `pgitool train cls {store.quoted}`, or name a run with --run"
         )
     require_encoding(store, found)
-    log.info("Using the encoding %s, as the run did", found.settings["pgi"])
+    if found.settings["encoding"]:
+        log.info("Using the encoding %s, as the run did", found.settings["pgi"])
     trained = Sampling(**found.settings["sampling"])
     if (trained.points, trained.method) != (store.sampling.points, store.sampling.method):
         log.warning("The run was trained on points sampled otherwise, with %s", trained.options())
@@ -51,10 +51,11 @@ def eval_cls(
             f"{store.path} has no labelled test shapes; add files as <class>/test/<file>, "
             "then run `pgitool sample` and `pgitool encode` again"
         )
-    seen = among(store.summary["hash"][rows], found.trained_on)
+    encoder = found.encoder()
+    seen = among(store.summary["hash"][rows], found.trained_on | (encoder.trained_on if encoder else set()))
     if seen.all():
-        raise PgiError(f"{found.folder} was trained on every test shape of {store.path}; test it on others")
-    dataset = PgiDataset(store, rows[~seen], found.settings["pgi"])
+        raise PgiError(f"{found.folder} has seen every test shape of {store.path}; test it on others")
+    dataset = make_dataset(store, rows[~seen], found.settings)
 
     # Classes that the run never saw come last, and count as mistakes.
     known: list[str] = found.settings["classes"]
@@ -65,16 +66,17 @@ def eval_cls(
     if unknown := [classes[label] for label in np.unique(truth[truth >= len(known)])]:
         log.warning("The run does not know, and so gets wrong, the classes: %s", ", ".join(unknown))
 
-    model = build_classifier(found.settings)
-    found.load_weights(model)
+    model = load_classifier(found, target)
     with torch_threads(workers), progress("Classifying", len(dataset), "shapes") as advance:
-        confusion = confusion_matrix(truth, classify(model.to(target).eval(), dataset, advance), len(classes))
+        confusion = confusion_matrix(truth, classify(model, dataset, advance), len(classes))
     shapes, right = confusion.sum(axis=1).tolist(), confusion.diagonal().tolist()
     return {
         **accuracies(confusion),
         "shapes": len(dataset),
         "left_out": int(seen.sum()),
         "run": str(found.folder),
+        "model": found.settings["model"],
+        "variant": found.settings["variant"],
         "classes": {
             name: {"shapes": count, "accuracy": hits / count}
             for name, count, hits in zip(classes, shapes, right, strict=True)

@@ -1,5 +1,6 @@
-"""What training and scoring share: a run's network, and the checks that a store suits it."""
+"""What training, scoring and prediction share: a run's network and its inputs."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,27 +9,63 @@ import torch
 
 from pgitool.errors import PgiError
 from pgitool.nets.classifiers import CLASSIFIERS
+from pgitool.nets.paranet import Joint, Unfolder
 from pgitool.report import Advance
 from pgitool.settings import Encoding, check_choice
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
-from pgitool.tasks.dataset import PgiDataset
+from pgitool.tasks.augment import Augmentation
+from pgitool.tasks.dataset import Batch, PgiDataset, PointDataset, ShapeDataset, VectorDataset
 from pgitool.tasks.runs import Run
 
 
 def build_classifier(settings: dict[str, Any]) -> torch.nn.Module:
     check_choice("model", settings["model"], tuple(CLASSIFIERS))
-    return CLASSIFIERS[settings["model"]][0](len(settings["classes"]), **settings["network"])
+    network, classes, arguments = (
+        CLASSIFIERS[settings["model"]].network,
+        settings["classes"],
+        settings["network"],
+    )
+    if not settings["joint"]:
+        return network(len(classes), **arguments)
+    classifier = network(len(classes), **arguments["classifier"])
+    return Joint(Unfolder(**arguments["unfolder"]), classifier, arguments["resolution"])
+
+
+def load_classifier(run: Run, device: torch.device) -> torch.nn.Module:
+    model = build_classifier(run.settings)
+    run.load_weights(model)
+    return model.to(device).eval()
+
+
+def make_dataset(
+    store: Store, rows: np.ndarray, settings: dict[str, Any], training: bool = False
+) -> ShapeDataset:
+    augment = Augmentation(**settings["augmentation"]) if training else None
+    if settings["encoding"] is None:
+        return PointDataset(store, rows, augment, settings["points"] if training else None)
+    if Encoding(**settings["encoding"]).width:
+        return VectorDataset(store, rows, settings["pgi"])
+    return PgiDataset(store, rows, settings["pgi"], augment)
 
 
 @torch.no_grad()
-def classify(model: torch.nn.Module, dataset: PgiDataset, advance: Advance = lambda done: None) -> np.ndarray:
-    """The class that `model`, in evaluation mode, gives each item."""
-    device, predicted = next(model.parameters()).device, []
-    for images, _ in dataset.batches(64 if device.type == "cpu" else 1024):
-        predicted.append(model(images.to(device)).argmax(dim=1).cpu())
-        advance(len(images))
-    return torch.cat(predicted).numpy()
+def logits_of(
+    model: torch.nn.Module, batches: Iterable[Batch], advance: Advance = lambda done: None
+) -> torch.Tensor:
+    """The outputs of `model`, in evaluation mode, for batches of its inputs."""
+    device, logits = next(model.parameters()).device, []
+    for inputs in batches:
+        logits.append(model(*(part.to(device) for part in inputs)).cpu())
+        advance(len(logits[-1]))
+    return torch.cat(logits)
+
+
+def classify(
+    model: torch.nn.Module, dataset: ShapeDataset, advance: Advance = lambda done: None
+) -> np.ndarray:
+    size = 32 if next(model.parameters()).is_cpu else 512
+    return logits_of(model, (batch[:-1] for batch in dataset.batches(size)), advance).argmax(dim=1).numpy()
 
 
 def require_labels(store: Store) -> None:
@@ -40,9 +77,14 @@ def require_labels(store: Store) -> None:
 
 
 def require_encoding(store: Store, run: Run) -> None:
-    """Refuse a store that lacks the kind of image that `run` was trained on."""
+    """Refuse a store that lacks the kind of image or vector that `run` was trained on."""
+    if run.settings["encoding"] is None:
+        return
     name, needed = run.settings["pgi"], Encoding(**run.settings["encoding"])
-    exists = name in store.encodings
+    exists = name in store.encodings + store.embeddings
     if not exists or replace(store.encoding(name), seed=needed.seed) != needed:
-        command = f"pgitool encode {store.quoted} {needed.options(name)}" + " --overwrite" * exists
+        command = (
+            f"pgitool encode {store.quoted} {needed.options(name, run.encoder_file)}"
+            + " --overwrite" * exists
+        )
         raise PgiError(f"{store.path} lacks the encoding that {run.folder} was trained on; run `{command}`")

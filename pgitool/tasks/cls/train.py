@@ -1,8 +1,6 @@
 """`pgitool train cls`."""
 
-import os
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,85 +8,56 @@ import torch
 
 from pgitool.devices import pick_device, torch_threads
 from pgitool.errors import PgiError
-from pgitool.nets.classifiers import CLASSIFIERS, DEFAULT_CLASSIFIER
+from pgitool.files import write_whole
+from pgitool.nets.paranet import Joint
 from pgitool.report import Progress, log, silent
-from pgitool.settings import check_choice
 from pgitool.store.format import NONE
 from pgitool.store.store import Store, open_store
-from pgitool.tasks.augment import Augmentation
-from pgitool.tasks.cls.model import build_classifier, classify, require_encoding, require_labels
+from pgitool.tasks.cls.model import build_classifier, classify, make_dataset, require_encoding, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix
-from pgitool.tasks.dataset import PgiDataset
+from pgitool.tasks.cls.settings import resolve_settings
+from pgitool.tasks.dataset import Batch, StoreLike
 from pgitool.tasks.runs import Run, resumable_run, start_run
-from pgitool.tasks.splits import labelled_rows
-from pgitool.tasks.trainer import Schedule, fit
+from pgitool.tasks.splits import among, labelled_rows
+from pgitool.tasks.trainer import Schedule, fit, hidden_matrices
+from pgitool.weights.files import Weights
 
-LABEL_SMOOTHING = 0.2
-
-
-def default_epochs(shapes: int) -> int:
-    """Small sets need more passes, and large ones more steps: the work grows with the square root."""
-    return min(max(round(4000 / shapes**0.5), 2), 200)
+UNFOLDER_PACE = 0.05  # of the classifier's learning rate: it is only tuned
 
 
 def train_cls(
-    store: Store | str | os.PathLike[str] | None = None,
+    store: StoreLike = None,
     *,
     model: str | None = None,
     pgi: str | None = None,
     epochs: int | None = None,
     seed: int | None = None,
+    joint: bool = False,
     resume: bool = False,
     workers: int | None = None,
     device: str | None = None,
     progress: Progress = silent,
 ) -> Run:
-    """Train a classifier into a new folder under `runs/`, or finish an interrupted run with these settings."""
+    """Train a classifier into a new folder under `runs/`, or finish an interrupted run just like it."""
     store, target = open_store(store), pick_device(device)
-    rows = _training_rows(store)
-    hashes = set(store.summary["hash"][rows].tolist())
+    hashes = set(store.summary["hash"][_training_rows(store)].tolist())
     if resume:
-        run = resumable_run("cls", store, {"model": model, "pgi": pgi, "epochs": epochs, "seed": seed})
-        if run.trained_on != hashes or run.settings["classes"] != store.classes:
-            raise PgiError(f"the training shapes changed after {run.folder} began; drop --resume")
+        given = {"model": model, "pgi": pgi, "epochs": epochs, "seed": seed, "joint": joint or None}
+        run = resumable_run("cls", store, given, hashes)
+        if run.settings["classes"] != store.classes:
+            raise PgiError(f"the store's classes changed after {run.folder} began; drop --resume")
         require_encoding(store, run)
-        task = Classification(store, run.settings)
+        task = Classification(store, run.settings, run.encoder())
     else:
-        settings = resolve_settings(store, model, pgi, epochs, seed)
-        task = Classification(store, settings)
+        settings, encoder = resolve_settings(store, model, pgi, epochs, seed, joint)
+        task = Classification(store, settings, encoder)
         run = start_run("cls", store, settings, hashes)
+        if encoder is not None:
+            write_whole(run.encoder_file, encoder.data)
     log.info("%d shapes train and %d validate", len(task.train), len(task.val))
     with torch_threads(workers):
         fit(task, run, Schedule(**run.settings["schedule"]), target, progress)
     return run
-
-
-def resolve_settings(
-    store: Store,
-    model: str | None = None,
-    pgi: str | None = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-) -> dict[str, Any]:
-    """Everything that decides a run's weights, apart from its shapes."""
-    model, pgi = model or DEFAULT_CLASSIFIER, store.choose_encoding(pgi)
-    check_choice("model", model, tuple(CLASSIFIERS))
-    shapes = int(np.count_nonzero(store.summary["draw"][labelled_rows(store, "train")] == 0))
-    schedule = Schedule(default_epochs(shapes) if epochs is None else epochs, seed or 0)
-    return {
-        "model": model,
-        "network": CLASSIFIERS[model][1],
-        "classes": store.classes,
-        "sampling": asdict(store.sampling),
-        "pgi": pgi,
-        "encoding": asdict(store.encoding(pgi)),
-        "epochs": schedule.epochs,
-        "seed": schedule.seed,
-        "batch": 64 if shapes >= 2000 else 32,
-        "label_smoothing": LABEL_SMOOTHING,
-        "augmentation": asdict(Augmentation()),
-        "schedule": asdict(schedule),
-    }
 
 
 def _training_rows(store: Store) -> np.ndarray:
@@ -108,29 +77,36 @@ def _training_rows(store: Store) -> np.ndarray:
 class Classification:
     """The trainer's `Task`."""
 
-    def __init__(self, store: Store, settings: dict[str, Any]) -> None:
-        augmentation = Augmentation(**settings["augmentation"])
-        self.train = PgiDataset(store, labelled_rows(store, "train"), settings["pgi"], augmentation)
-        self.val = PgiDataset(store, labelled_rows(store, "val"), settings["pgi"])
+    def __init__(self, store: Store, settings: dict[str, Any], encoder: Weights | None) -> None:
+        val = labelled_rows(store, "val")
+        val = val[~among(store.summary["hash"][val], encoder.trained_on if encoder else set())]
+        self.train = make_dataset(store, labelled_rows(store, "train"), settings, training=True)
+        self.val = make_dataset(store, val, settings)
         self.settings, self.steps = settings, -(-len(self.train) // settings["batch"])
         torch.manual_seed(settings["seed"])
         self.model = build_classifier(settings)
+        if isinstance(self.model, Joint) and encoder is not None:
+            encoder.load_into(self.model.unfolder, "unfolder")
+            for weight in self.model.unfolder.parameters():
+                weight.pace = UNFOLDER_PACE  # type: ignore[attr-defined]
 
-    def batches(self, rng: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
         return self.train.batches(self.settings["batch"], rng)
 
-    def loss(self, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        images, labels = batch
-        smoothing = self.settings["label_smoothing"]
-        return torch.nn.functional.cross_entropy(self.model(images), labels, label_smoothing=smoothing)
+    def loss(self, batch: Batch) -> torch.Tensor:
+        *inputs, labels = batch
+        model, smoothing = self.model, self.settings["label_smoothing"]
+        logits, extra = model.logits_and_loss(*inputs) if isinstance(model, Joint) else (model(*inputs), 0)
+        return torch.nn.functional.cross_entropy(logits, labels, label_smoothing=smoothing) + extra
 
     def validate(self) -> dict[str, float]:
-        if not len(self.val):
-            return {}
-        confusion = confusion_matrix(
-            self.val.labels.numpy(), classify(self.model, self.val), len(self.val.classes)
-        )
-        return {f"val_{name}": value for name, value in accuracies(confusion).items()}
+        metrics = {"tau": self.model.tau.item()} if isinstance(self.model, Joint) else {}
+        if len(self.val):
+            predicted = classify(self.model, self.val)
+            scores = accuracies(confusion_matrix(self.val.labels.numpy(), predicted, len(self.val.classes)))
+            metrics |= {f"val_{name}": value for name, value in scores.items()}
+        return metrics
 
     def matrices(self) -> list[torch.nn.Parameter]:
-        return [weight for weight in self.model.parameters() if weight.ndim == 4 and weight.shape[1] >= 16]
+        classifier = self.model.classifier if isinstance(self.model, Joint) else self.model
+        return hidden_matrices(classifier) if self.settings["muon"] else []

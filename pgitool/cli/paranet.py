@@ -1,0 +1,32 @@
+"""The command that pre-trains ParaNet."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pgitool.cli import options
+from pgitool.cli.output import print_run, progress
+
+
+@click.command()
+@options.store
+@click.option("--model", type=click.Choice(["dgcnn", "pointnet"]), help="The backbone.  [default: dgcnn]")
+@options.epochs
+@options.resume
+@options.recorded_seed
+@options.workers
+@options.device
+@options.as_json
+def train_paranet(store: Path | None, as_json: bool, **rest: Any) -> None:
+    """Pre-train ParaNet's unfolding network, without labels, for `encode --mode off-io`.
+
+    \b
+    Example:
+      pgitool train paranet out.zarr --model pointnet
+      pgitool encode out.zarr --mode off-io --weights runs/paranet-001
+    """
+    from pgitool.tasks.paranet import train_paranet
+
+    run = train_paranet(store, progress=progress, **rest)
+    print_run(run.folder, run.history[-1], as_json)

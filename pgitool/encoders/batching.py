@@ -1,0 +1,49 @@
+"""What the modes with a network share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from pgitool.devices import keep_freed_memory, pick_device, torch_threads
+from pgitool.encoders import Encode, Encoded
+from pgitool.geometry.quality import kept_points
+from pgitool.geometry.resampling import keep_every_point, resample_nearest
+from pgitool.settings import Encoding
+
+
+def batch_size(points: int, device: str | None) -> int:
+    return max(1, (4096 if pick_device(device).type == "cpu" else 65536) // points)
+
+
+@contextmanager
+def in_batches(encode: Callable[[np.ndarray], list[Encoded]]) -> Iterator[Encode]:
+    """Serve clouds of any sizes with `encode`, which takes a [B, P, C] array."""
+
+    def encode_all(clouds: list[np.ndarray]) -> list[Encoded]:
+        return by_size(encode, clouds)
+
+    keep_freed_memory()
+    with torch_threads(1):  # the batches already run side by side
+        yield encode_all
+
+
+def by_size(encode: Callable[[np.ndarray], list[Encoded]], clouds: list[np.ndarray]) -> list[Encoded]:
+    results: dict[int, Encoded] = {}
+    for size in {len(cloud) for cloud in clouds}:
+        batch = [at for at, cloud in enumerate(clouds) if len(cloud) == size]
+        results.update(zip(batch, encode(np.stack([clouds[at] for at in batch])), strict=True))
+    return [results[at] for at in range(len(clouds))]
+
+
+def as_columns(points: np.ndarray, device: torch.device) -> torch.Tensor:
+    """[B, P, C] points as the [B, C, P, 1] tensor that networks take."""
+    return torch.from_numpy(points).to(device).mT[..., None]
+
+
+def resample(places: np.ndarray, encoding: Encoding) -> tuple[np.ndarray, float]:
+    """The index image of a [P, 2] embedding, and the share of the points that Eq. 4 alone keeps."""
+    index = resample_nearest(places, encoding.resolution)
+    kept = float(kept_points(index, len(places)).mean())
+    return keep_every_point(places, index, encoding.seed) if encoding.resample == "lossless" else index, kept

@@ -1,0 +1,37 @@
+"""`off-io`: one pass through a pre-trained ParaNet, then hard resampling."""
+
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+
+from pgitool.devices import pick_device
+from pgitool.encoders import Encode, Encoded
+from pgitool.encoders.batching import as_columns, in_batches, resample
+from pgitool.encoders.batching import batch_size as batch_size
+from pgitool.nets.paranet import Unfolder
+from pgitool.settings import Encoding
+from pgitool.weights.files import Weights
+
+MEASURES = ("nearest",)
+SHIPPED = "off-io"
+
+
+def load_unfolder(weights: Weights) -> Unfolder:
+    unfolder = Unfolder(**weights.arguments("unfolder", "pgitool train paranet"))
+    weights.load_into(unfolder, "unfolder")
+    return unfolder
+
+
+def prepared(
+    points: int, encoding: Encoding, device: str | None, weights: Weights
+) -> AbstractContextManager[Encode]:
+    target = pick_device(device)
+    unfolder = load_unfolder(weights).to(target).eval()
+
+    @torch.no_grad()
+    def encode(clouds: np.ndarray) -> list[Encoded]:
+        embeddings = unfolder(as_columns(clouds[..., :3], target)).cpu().numpy()
+        return [(index, {"nearest": kept}) for index, kept in (resample(e, encoding) for e in embeddings)]
+
+    return in_batches(encode)

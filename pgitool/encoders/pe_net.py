@@ -1,0 +1,41 @@
+"""`pe-net`: the vector that a trained PE-Net's encoder gives each shape."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+
+from pgitool.devices import pick_device
+from pgitool.encoders import Encode, Encoded
+from pgitool.encoders.batching import as_columns, in_batches
+from pgitool.encoders.batching import batch_size as batch_size
+from pgitool.nets.pe_net import PointEmbedding
+from pgitool.settings import Encoding
+from pgitool.weights.files import Weights
+
+MEASURES = ()
+SHIPPED = "pe-net"
+
+
+def _arguments(weights: Weights) -> dict[str, Any]:
+    return weights.arguments("encoder", "pgitool train cls --model pe-net")
+
+
+def width(weights: Weights) -> int:
+    return _arguments(weights)["widths"][-1]
+
+
+def prepared(
+    points: int, encoding: Encoding, device: str | None, weights: Weights
+) -> AbstractContextManager[Encode]:
+    target, encoder = pick_device(device), PointEmbedding(**_arguments(weights))
+    weights.load_into(encoder, "encoder")
+    encoder.to(target).eval()
+
+    @torch.no_grad()
+    def encode(clouds: np.ndarray) -> list[Encoded]:
+        counts = torch.full((len(clouds),), clouds.shape[1], device=target)
+        return [(vector, {}) for vector in encoder(as_columns(clouds, target), counts).cpu().numpy()]
+
+    return in_batches(encode)

@@ -1,0 +1,29 @@
+"""Neighbour search on tensors, for DGCNN, repulsion and resampling. It never holds all pairs of a large input."""
+
+import numpy as np
+import torch
+
+from pgitool.geometry.neighbours import nearest
+
+TREE_DIMENSIONS = 3  # in more, a kd-tree prunes too little to beat a matrix product
+BLOCK_PAIRS = 1 << 22  # distances held at once
+
+
+@torch.no_grad()
+def nearest_rows(points: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tensor:
+    """For [B, P, D] points and [B, Q, D] queries, the [B, Q, k] rows of the nearest points, nearest first."""
+    points, queries = points.detach().float(), queries.detach().float()
+    if points.is_cpu and points.shape[2] <= TREE_DIMENSIONS:
+        found = [nearest(p, q, k)[1] for p, q in zip(points.numpy(), queries.numpy(), strict=True)]
+        return torch.from_numpy(np.stack(found))
+    block = max(1, BLOCK_PAIRS // (len(points) * points.shape[1]))
+    with torch.autocast(points.device.type, enabled=False):
+        rows = [torch.cdist(some, points).topk(k, largest=False).indices for some in queries.split(block, 1)]
+    return torch.cat(rows, dim=1)
+
+
+def nearest_other_rows(points: torch.Tensor) -> torch.Tensor:
+    """The [B, P] row of each point's nearest other point."""
+    first, second = nearest_rows(points, points, 2).unbind(2)
+    # A point with an exact twin may come second in its own list.
+    return torch.where(second == torch.arange(points.shape[1], device=points.device), first, second)

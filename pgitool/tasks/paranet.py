@@ -1,0 +1,118 @@
+"""`pgitool train paranet`: unsupervised pre-training of the unfolding network that `off-io` uses."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from pgitool.devices import pick_device, torch_threads
+from pgitool.errors import PgiError
+from pgitool.geometry.quality import image_quality
+from pgitool.geometry.resampling import resample_nearest
+from pgitool.nets.backbones import BACKBONES
+from pgitool.nets.paranet import Unfolder, equal_counts
+from pgitool.nets.unfolding import repulsion
+from pgitool.report import Progress, silent
+from pgitool.settings import check_choice
+from pgitool.store.format import NONE
+from pgitool.store.store import Store, open_store
+from pgitool.tasks.augment import Augmentation
+from pgitool.tasks.dataset import Batch, PointDataset, StoreLike
+from pgitool.tasks.runs import Run, resumable_run, start_run
+from pgitool.tasks.splits import split_rows
+from pgitool.tasks.trainer import Schedule, fit, hidden_matrices
+
+SHAPES_SEEN = 10_000  # by default, over all epochs
+VALIDATION_SHAPES = 64
+VALIDATION_RESOLUTION = 128
+
+
+def train_paranet(
+    store: StoreLike = None,
+    *,
+    model: str | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    workers: int | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Run:
+    """Train on the store's training shapes and those with no split. `model` is the backbone."""
+    store, target = open_store(store), pick_device(device)
+    rows = np.union1d(
+        split_rows(store, "train"), np.flatnonzero(store.good & (store.summary["split"] == NONE))
+    )
+    if not len(rows):
+        raise PgiError(f"{store.path} has no training shapes; add some, and run `pgitool sample` again")
+    hashes = set(store.summary["hash"][rows].tolist())
+    if resume:
+        run = resumable_run("paranet", store, {"model": model, "epochs": epochs, "seed": seed}, hashes)
+    else:
+        run = start_run("paranet", store, _settings(model or "dgcnn", epochs, seed or 0, len(hashes)), hashes)
+    with torch_threads(workers):
+        fit(
+            Pretraining(store, rows, run.settings),
+            run,
+            Schedule(**run.settings["schedule"]),
+            target,
+            progress,
+        )
+    return run
+
+
+def _settings(model: str, epochs: int | None, seed: int, shapes: int) -> dict[str, Any]:
+    check_choice("model", model, tuple(BACKBONES))
+    epochs = min(max(round(SHAPES_SEEN / shapes), 1), 1000) if epochs is None else epochs
+    return {
+        "model": model,
+        "network": {"unfolder": {"backbone": model, "summary_points": 128}},
+        "epochs": epochs,
+        "seed": seed,
+        "batch": 4,
+        "points": 1024,
+        "resolution": 32,  # of the repulsion loss
+        "augmentation": asdict(Augmentation(scale=1.1, shift=0.0, mirror=True, rearrange=False)),
+        "schedule": asdict(Schedule(epochs, seed, lr=1e-3, muon_lr=0.005, weight_decay=0.0, clip=1.0)),
+    }
+
+
+class Pretraining:
+    """The trainer's `Task`."""
+
+    def __init__(self, store: Store, rows: np.ndarray, settings: dict[str, Any]) -> None:
+        self.train = PointDataset(store, rows, Augmentation(**settings["augmentation"]), settings["points"])
+        val = split_rows(store, "val")
+        self.val = PointDataset(store, val[:: -(-len(val) // VALIDATION_SHAPES) or 1])
+        self.settings, self.steps = settings, -(-len(self.train) // settings["batch"])
+        torch.manual_seed(settings["seed"])
+        self.unfolder = Unfolder(**settings["network"]["unfolder"])
+        self.model: torch.nn.Module = torch.nn.ModuleDict({"unfolder": self.unfolder})
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        return self.train.batches(self.settings["batch"], rng)
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        points, counts, _ = batch
+        groups = equal_counts(points[:, :3], counts)
+        return torch.cat(
+            [repulsion(self.unfolder(real), self.settings["resolution"]) for _, real in groups]
+        ).mean()
+
+    def validate(self) -> dict[str, float]:
+        """The quality of images made by Eq. 4 alone."""
+        device, found = next(self.model.parameters()).device, []
+        for points, count, _ in (self.val[item] for item in range(len(self.val))):
+            real = points[:3, :count]
+            index = resample_nearest(
+                self.unfolder(real[None].to(device))[0].cpu().numpy(), VALIDATION_RESOLUTION
+            )
+            found.append(image_quality(real[..., 0].T.numpy(), index))
+        return {
+            f"val_{key}": float(np.mean([each[key] for each in found])) for key in (found[0] if found else ())
+        }
+
+    def matrices(self) -> list[torch.nn.Parameter]:
+        return [weight for mlp in self.unfolder.mlps for weight in hidden_matrices(mlp.layers)]

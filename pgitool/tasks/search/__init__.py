@@ -1,0 +1,1 @@
+"""Shape search on cached PE-Net vectors."""

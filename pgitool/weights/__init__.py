@@ -1,0 +1,1 @@
+"""Files of weights, and those that ship with the package."""

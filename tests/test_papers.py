@@ -1,0 +1,193 @@
+"""ParaNet's Off-IO, joint training and classifier; PE-Net; and `predict` with each."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from toys import toy, write_mesh
+
+import pgitool
+from pgitool import Augmentation, PgiError, open_store
+from pgitool.geometry.resampling import resample_nearest
+from pgitool.nets import neighbours
+from pgitool.nets.backbones import EdgeConv
+from pgitool.nets.paranet import Joint, Unfolder, resample_softly
+from pgitool.nets.paranet_sc import ParaNetSc
+from pgitool.nets.pe_net import PointEmbedding
+from pgitool.nets.window_net import WindowNet
+from pgitool.tasks.cls.model import load_classifier, logits_of, make_dataset
+from pgitool.tasks.splits import split_rows
+from pgitool.weights.files import shipped
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("dimensions", [2, 16])
+def test_neighbour_search_in_blocks_equals_all_pairs(monkeypatch, dimensions):
+    monkeypatch.setattr(neighbours, "BLOCK_PAIRS", 500)
+    points, queries = torch.rand(2, 50, dimensions), torch.rand(2, 21, dimensions)
+    assert torch.equal(
+        neighbours.nearest_rows(points, queries, 4), torch.cdist(queries, points).argsort()[..., :4]
+    )
+
+
+def test_edge_convolution_equals_the_one_on_edges():
+    layer, points = EdgeConv(5, 7, k=4), torch.rand(30, 5)
+    near = torch.cdist(points, points).argsort()[:, :4]
+    relative, own = layer.neighbour.weight.flatten(1), layer.centre.weight.flatten(1)
+    edges = (
+        (points[near] - points[:, None]) @ relative.T
+        + points[:, None] @ (own + relative).T
+        + layer.centre.bias
+    )
+    torch.testing.assert_close(
+        layer(points.T[None, :, :, None])[0, :, :, 0].T, F.leaky_relu(edges, 0.2).amax(dim=1)
+    )
+
+
+def test_soft_resampling_is_equations_5_and_6_and_cools_into_equation_4():
+    points, places = torch.rand(1, 40, 3), torch.rand(1, 40, 2)
+    distance, near = (places[0] - torch.tensor([0, 1.0])).norm(dim=1).topk(5, largest=False)
+    warm = resample_softly(points, places, 6, torch.tensor(0.1))
+    torch.testing.assert_close(warm[0, :, 0, 5], (-distance / 0.1).softmax(0) @ points[0, near])
+    cold = resample_softly(points, places, 6, torch.tensor(1e-6))
+    torch.testing.assert_close(cold[0].permute(1, 2, 0), points[0][resample_nearest(places[0].numpy(), 6)])
+
+
+def test_the_task_loss_alone_moves_the_unfolder():
+    model = Joint(Unfolder("pointnet", 32), WindowNet(3, 16), 8)
+    points, counts = torch.rand(3, 6, 64, 1), torch.tensor([64, 64, 20])
+    F.cross_entropy(model(points, counts), torch.arange(3)).backward()
+    assert all(mlp.layers[1].weight.grad.abs().max() > 1e-4 for mlp in model.unfolder.mlps)
+    assert model.cooling.grad != 0
+    model.zero_grad()
+    model.logits_and_loss(points, counts)[1].backward()
+    assert model.cooling.grad < 0  # annealing lowers τ
+
+
+def test_paranet_sc_is_table_5():
+    features, found = torch.rand(1, 3, 128, 128), {}
+    for name, stage in ParaNetSc(40).eval().stages.named_children():
+        features = stage(features)
+        found[name] = tuple(features.shape[1:3])
+    sizes = [(64, 64), (64, 64), (128, 32), (256, 16), (512, 8)]
+    attention = ["sam"] * 3 + ["cam"] * 2
+    table = [(f"{kind}{n + 1}", sizes[n]) for n in range(5) for kind in ("conv", attention[n])]
+    assert list(found.items()) == table
+
+
+def test_paranet_sc_asks_for_128_or_is_called_a_variant(store, command):
+    assert (
+        "pgitool encode out.zarr --resolution 128"
+        in command("train", "cls", "--model", "paranet-sc", code=1).stderr
+    )
+    command("train", "cls", "--model", "paranet-sc", "--pgi", "direct-8", "--epochs", 1)
+    assert "A variant: paranet-sc at 8²" in command("eval", "cls").stdout
+
+
+def test_dropout_and_jitter_treat_a_points_pixels_alike():
+    images = torch.rand(8, 3, 16, 16).repeat_interleave(2, dim=3)
+    moved = Augmentation(1, 0, rearrange=False, jitter=0.01, dropout=0.5)(images)
+    assert torch.equal(moved[..., ::2], moved[..., 1::2])
+    dropped = (moved == moved[:, :, :1, :1]).all(dim=1, keepdim=True)
+    assert 0.1 < dropped.float().mean() < 0.4
+    assert (moved - images).masked_select(~dropped).std() == pytest.approx(0.01, rel=0.1)
+
+
+def test_pe_net_ignores_order_repeats_and_the_sign_of_normals(monkeypatch):
+    encoder, points = PointEmbedding((8, 32), normals=True).eval(), torch.randn(1, 6, 20, 1)
+    vector = encoder(points, torch.tensor([20]))
+    assert (vector.min(), vector.max()) == (0, 1)
+    monkeypatch.setattr("pgitool.nets.pe_net.PIECE_POINTS", 7)
+    other = torch.cat([points.flip(2), points[:, :, :5]], dim=2)
+    other[:, 3:, ::2] *= -1
+    torch.testing.assert_close(encoder(other, torch.tensor([20])), vector)
+
+
+@pytest.mark.parametrize("backbone", ["dgcnn", "pointnet"])
+def test_pre_training_spreads_points_and_its_weights_encode(store, backbone):
+    run = pgitool.train_paranet(model=backbone, epochs=5)
+    assert run.history[-1]["loss"] < run.history[0]["loss"]
+    report = pgitool.encode(store, "off-io", weights=run.folder)
+    assert report.measures["coverage"] == 1
+    shutil.rmtree(run.folder)
+    assert pgitool.encode(store, "off-io").unchanged == 24  # the store keeps the weights
+
+
+def test_shipped_off_io_loses_next_to_nothing_at_128():
+    for kind in ("ball", "box", "rod"):
+        write_mesh(Path(f"m/{kind}.off"), toy(kind))
+    pgitool.sample("m", "out.zarr")
+    assert pgitool.encode(mode="off-io", resolution=128, resample="nearest").measures["coverage"] > 0.995
+    assert all(len(shipped(name).data) < 5e6 and shipped(name).trained_on for name in ("off-io", "pe-net"))
+
+
+def test_weights_that_do_not_fit_are_refused(store):
+    run = pgitool.train_cls(epochs=1)
+    for mode, weights, message in (
+        ("off-io", run.folder, "train paranet"),
+        ("pe-net", run.folder, "--model pe-net"),
+        ("pe-net", "meshes/box/train/0.off", "not a safetensors file"),
+        ("pe-net", "nowhere", "missing"),
+        ("direct", run.folder, "no weights"),
+    ):
+        with pytest.raises(PgiError, match=message):
+            pgitool.encode(store, mode, weights=weights)
+    assert open_store().embeddings == []
+
+
+def test_shapes_that_the_encoder_saw_count_in_no_score(store):
+    encoder = pgitool.train_cls(model="pe-net-256", epochs=1)
+    for number in range(3):
+        shutil.move(f"meshes/box/train/{number}.off", f"meshes/box/test/{number}.off")
+    pgitool.sample("meshes", store, points=64)
+    pgitool.encode(store, "pe-net", weights=encoder.folder)
+    head = pgitool.train_cls(pgi="pe-net", epochs=20)
+    hashes = open_store().summary["hash"][split_rows(open_store(), "test")]
+    assert not head.trained_on & set(hashes)
+    assert pgitool.eval_cls()["left_out"] == len(encoder.trained_on & set(hashes)) >= 2
+    pgitool.encode(store, "pe-net", overwrite=True)
+    with pytest.raises(PgiError, match=r"--weights runs/cls-002/encoder\.safetensors --overwrite"):
+        pgitool.eval_cls()
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("direct", {}),
+        ("off-io", {}),
+        ("pe-net", {"model": "vector-head"}),
+        (None, {"joint": True}),
+        (None, {"model": "pe-net"}),
+    ],
+)
+def test_predict_sees_a_file_just_as_the_store_held_it(template, mode, options):
+    pgitool.sample(template / "meshes", "out.zarr", points=64, up="y", seed=3)
+    if mode:
+        pgitool.encode(mode=mode)
+    run, store = pgitool.train_cls(epochs=2, **options), open_store()
+    assert pgitool.eval_cls()["shapes"] == 6
+    dataset = make_dataset(store, split_rows(store, "test"), run.settings)
+    logits = logits_of(
+        load_classifier(run, torch.device("cpu")), [batch[:-1] for batch in dataset.batches(6)]
+    )
+    files = [store.source_file(row) for row in dataset.rows]
+    shutil.rmtree("out.zarr")
+    found = [[p.probabilities[name] for name in store.classes] for p in pgitool.predict_cls(files)]
+    np.testing.assert_allclose(found, logits.softmax(dim=1), atol=1e-4)
+
+
+def test_predict_carries_on_past_a_bad_file(store, command):
+    pgitool.train_cls(epochs=20)
+    Path("bad.off").write_text("OFF\n3 1 0\n")
+    result = command("predict", "cls", "bad.off", "meshes/rod/test", "gone.obj", "--json", code=1)
+    assert [p["label"] for p in json.loads(result.stdout)["predictions"]] == [None, "rod", "rod", None]
+    assert "bad.off" in result.stderr
+    assert "rod" in command("predict", "cls", "meshes/rod/test/6.off").stdout
