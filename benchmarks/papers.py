@@ -1,4 +1,4 @@
-"""The small-budget rows of `docs/papers.md`, on `modelnet10-800`. Each is the command shown, then `eval cls`."""
+"""The small-budget rows of `docs/papers.md`, on `modelnet10-800`: `train cls`, then `eval cls`."""
 
 import json
 import tempfile

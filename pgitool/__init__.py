@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from pgitool.tasks.dataset import PgiDataset as PgiDataset
     from pgitool.tasks.dataset import PointDataset as PointDataset
     from pgitool.tasks.paranet import train_paranet as train_paranet
+    from pgitool.tasks.pu.compare import compare as compare
+    from pgitool.tasks.pu.evaluate import eval_pu as eval_pu
+    from pgitool.tasks.pu.train import train_pu as train_pu
+    from pgitool.tasks.pu.upsample import upsample as upsample
+    from pgitool.tasks.pu.upsample import upsample_cloud as upsample_cloud
     from pgitool.tasks.search.duplicates import find_duplicates as find_duplicates
     from pgitool.tasks.search.nearest import search as search
 
@@ -34,20 +39,25 @@ _HOMES = {
     "Mesh": "geometry.shapes",
     "PgiDataset": "tasks.dataset",
     "PgiError": "errors",
+    "PointDataset": "tasks.dataset",
+    "compare": "tasks.pu.compare",
     "encode": "pipeline.encode",
     "eval_cls": "tasks.cls.evaluate",
+    "eval_pu": "tasks.pu.evaluate",
+    "find_duplicates": "tasks.search.duplicates",
     "grid_layout": "geometry.layout",
     "info": "store.inspect",
     "open_store": "store.store",
+    "predict_cls": "tasks.cls.predict",
     "read_shape": "io.read",
     "sample": "pipeline.sample",
     "sample_shape": "geometry.sampling",
-    "train_cls": "tasks.cls.train",
-    "PointDataset": "tasks.dataset",
-    "predict_cls": "tasks.cls.predict",
-    "train_paranet": "tasks.paranet",
     "search": "tasks.search.nearest",
-    "find_duplicates": "tasks.search.duplicates",
+    "train_cls": "tasks.cls.train",
+    "train_paranet": "tasks.paranet",
+    "train_pu": "tasks.pu.train",
+    "upsample": "tasks.pu.upsample",
+    "upsample_cloud": "tasks.pu.upsample",
     "verify": "store.inspect",
 }
 __all__ = list(_HOMES)

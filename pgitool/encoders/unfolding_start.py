@@ -96,14 +96,14 @@ def _coarse_logits(points: np.ndarray, seed: int) -> np.ndarray:
     centres = points[farthest_points(points, count)]
     index = grid_layout(centres, seed=seed)
     cells = np.empty((count, 2))
-    cells[index] = np.stack(np.indices(index.shape), axis=2) / (len(index) - 1)
+    cells[index] = np.indices(index.shape).transpose(1, 2, 0) / (len(index) - 1)
     places = MARGIN + (1 - 2 * MARGIN) * cells[nearest(centres, points)[1][:, 0]]
     return np.log(places / (1 - places))
 
 
 def _passing(inputs: int, rng: np.random.Generator) -> Layers:
     """An MLP whose first two units pass its first two inputs through. The others are random and unread."""
-    layers = []
+    layers: Layers = []
     for rows, columns in zip((inputs, *WIDTHS), WIDTHS, strict=False):
         weight = rng.normal(0, (2 / rows) ** 0.5, (rows, columns))
         weight[:2] *= not layers

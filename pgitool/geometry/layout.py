@@ -94,7 +94,7 @@ def sweep_pairs(state: np.ndarray, target: np.ndarray, offset: int) -> None:
     if LANES <= offset <= size - LANES:
         for first in range(0, size - offset, LANES):
             first = min(first, size - offset - LANES)
-            swap_lanes(state, target, first, first + offset)
+            swap_lanes(state, target, first, first + offset)  # type: ignore[call-arg]
         return
     for a in range(size - offset):  # images too small for whole vectors
         b, dot = a + offset, np.float32(0)

@@ -1,4 +1,4 @@
-"""Neighbour search on tensors, for DGCNN, repulsion and resampling. It never holds all pairs of a large input."""
+"""Neighbour search on tensors, for DGCNN, repulsion and resampling. It never holds all pairs of many."""
 
 import numpy as np
 import torch

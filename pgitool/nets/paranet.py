@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -40,7 +41,7 @@ class UnfoldingMlp(nn.Module):
 
     def forward(self, values: torch.Tensor, feature: torch.Tensor) -> torch.Tensor:
         """[B, N, inputs] and [B, 512] to [B, N, 2]."""
-        first, *later = self.layers
+        first, *later = cast(list[nn.Linear], self.layers)
         bias = (self.shape(feature) + first.bias)[:, None]
         hidden = torch.baddbmm(bias, values, first.weight.T.expand(len(values), -1, -1))
         flat = hidden.relu_().flatten(0, 1)
@@ -103,7 +104,10 @@ class Joint(nn.Module):
         self, points: torch.Tensor, counts: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The logits of [B, 3 or more, N, 1] points, and the parameterisation loss of Eq. 8."""
-        images, crowding = points.new_empty(len(points), 3, self.resolution, self.resolution), 0
+        images, crowding = (
+            points.new_empty(len(points), 3, self.resolution, self.resolution),
+            points.new_zeros(()),
+        )
         for rows, real in equal_counts(points[:, :3], counts):
             places = self.unfolder(real)
             images[rows] = resample_softly(real[..., 0].mT, places, self.resolution, self.tau)

@@ -16,7 +16,7 @@ NO_NORMALS = 0.15  # share of training shapes shown without theirs, so that one 
 
 
 class PointEmbedding(nn.Module):
-    """[B, 6, N, 1] points and normals (zero: none), of which the first `counts` are real, to [B, k] in [0, 1]."""
+    """[B, 6, N, 1] points and normals (zero: none), the first `counts` real, to [B, k] in [0, 1]."""
 
     def __init__(self, widths: Sequence[int], normals: bool) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class PeNet(nn.Module):
         super().__init__()
         self.encoder = PointEmbedding(**encoder)
         width = self.encoder.width
-        # A vector's neighbouring entries are unrelated, so the head keeps where each feature is, and never pools.
+        # A vector's neighbouring entries are unrelated, so the head keeps their places and never pools.
         self.norm = nn.BatchNorm1d(width)
         self.stages = nn.Sequential(
             convolution(1, 16, 3, 2), nn.ReLU(inplace=True), Block(16, 32, 2), Block(32, 64, 2)

@@ -52,7 +52,7 @@ def encode(
 ) -> EncodeReport:
     """Make, finish or update the images `pgi/<name>` or vectors `embeddings/<name>`. Current rows are kept.
 
-    `weights` is a run or its file. By default an encoding keeps those it has, and a new one takes the shipped.
+    `weights` is a run or its file. By default an encoding keeps its own, and a new one takes the shipped.
     """
     path, workers, encoder = open_store(store).path, worker_count(workers), load_encoder(mode)
     if weights is not None and encoder.SHIPPED is None:
@@ -80,7 +80,8 @@ def encode(
 
         with encoder.prepared(points, encoding, device, loaded) as function:
             measures = [*MEASURES * (not vectors), *encoder.MEASURES]
-            table = start_encoding(opened, name, encoding, measures, loaded and loaded.data, overwrite)
+            data = loaded.data if loaded else None
+            table = start_encoding(opened, name, encoding, measures, data, overwrite)
             batch = encoder.batch_size(points, device)
             with progress(f"Encoding {name}", total, "shapes") as advance:
                 jobs = (EncodeJob(opened, table, shard, function, batch) for shard in table.shards)

@@ -115,4 +115,6 @@ class Pretraining:
         }
 
     def matrices(self) -> list[torch.nn.Parameter]:
-        return [weight for mlp in self.unfolder.mlps for weight in hidden_matrices(mlp.layers)]
+        return [
+            weight for mlp in self.unfolder.mlps for weight in hidden_matrices(mlp.get_submodule("layers"))
+        ]

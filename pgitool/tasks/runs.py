@@ -135,6 +135,6 @@ def start_run(task: str, store: Store, settings: dict[str, Any], trained_on: Ite
         except FileExistsError:  # another training began at this moment
             continue
     write_whole(folder / "trained-on.txt", "".join(f"{content}\n" for content in sorted(hashes)).encode())
-    values = (RUN_VERSION, task, False, whereabouts(store.path, folder), settings, [])
+    values: tuple[Any, ...] = (RUN_VERSION, task, False, whereabouts(store.path, folder), settings, [])
     write_whole(folder / "run.json", json.dumps(dict(zip(KEYS, values, strict=True)), indent=2).encode())
     return Run(folder)

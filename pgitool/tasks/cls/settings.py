@@ -1,6 +1,6 @@
 """From the options of `train cls` to everything that decides a run's weights, apart from its shapes."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from pgitool.errors import PgiError
@@ -37,7 +37,7 @@ def resolve_settings(
         unfolder = encoder.arguments("unfolder", "pgitool train paranet")
         network = {"classifier": network, "unfolder": unfolder, "resolution": side}
         # The unfolder cannot part a dropped point from its twin, and would be punished for it.
-        augmentation = Augmentation(**kind.augmentation | {"rearrange": False, "dropout": 0.0})
+        augmentation = replace(augmentation, rearrange=False, dropout=0.0)
     elif kind.reads == "points":
         if pgi is not None:
             raise PgiError(f"{model} reads points, not an encoding; drop --pgi")
@@ -94,7 +94,7 @@ def _choose_encoding(store: Store, model: str, name: str | None) -> str:
 
 
 def _joint_start(store: Store, model: str, pgi: str | None) -> tuple[Weights, int]:
-    """The unfolder's first weights and the resolution: those of the Off-IO encoding `pgi`, or the defaults."""
+    """The unfolder's first weights and the resolution: the Off-IO encoding `pgi`'s, or the defaults."""
     kind = CLASSIFIERS[model]
     if kind.reads != "images":
         raise PgiError(f"{model} reads no images, so there is nothing to train jointly; drop --joint")

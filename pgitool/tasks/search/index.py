@@ -28,7 +28,7 @@ def _faiss() -> Any:
 
 
 class VectorIndex:
-    """A faiss index that subtracts the set's mean, which all PE-Net vectors mostly share, before the cosine."""
+    """A faiss index that subtracts the set's mean, which PE-Net vectors mostly share, before the cosine."""
 
     def __init__(self, index: Any) -> None:
         self._index = self._searched = index
@@ -70,6 +70,6 @@ class VectorIndex:
             self._searched = faiss.index_cpu_to_all_gpus(self._index)
 
     def search(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The [Q, count] cosines and positions of the nearest vectors, best first. A position of -1 is none."""
+        """The [Q, count] cosines and positions (-1: none) of the nearest vectors, best first."""
         squared, positions = self._searched.search(queries, min(count, self._index.ntotal))
         return 1 - np.maximum(squared, 0) / 2, positions

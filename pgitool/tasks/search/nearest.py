@@ -31,7 +31,7 @@ def search(
     device: str | None = None,
     progress: Progress = silent,
 ) -> list[Hit]:
-    """The store's shapes nearest to `query`: a file, or else a name in the store, which is not listed itself."""
+    """The shapes nearest to `query`: a file, or else a name in the store, which is not listed itself."""
     check_range("top", top, 1, MAX_RESULTS)
     library, own = Library(open_store(store), name, device, progress), -1
     if Path(query).is_file():
