@@ -164,3 +164,11 @@ def test_a_name_that_is_not_utf8(store, command):
     shutil.copy("meshes/box/train/0.off", os.fsdecode(b"meshes/box/train/caf\xe9.off"))
     assert resample().sampled == 1
     assert resample().unchanged == 25
+
+
+def test_sources_named_for_splits_keep_them():
+    for split in ("train", "Test"):
+        for number in range(5):
+            write_mesh(Path(f"{split}/box/{number}.off"), toy("box", number + 5 * (split == "Test")))
+    pgitool.sample(["train", "Test"], "out.zarr", points=16)
+    assert open_store().summary["split"].tolist() == [0] * 5 + [2] * 5

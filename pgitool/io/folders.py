@@ -64,7 +64,10 @@ def discover(source: str | Path, labels: LabelRows | None = None) -> Listing:
         if source.is_dir():
             listing = Listing(source)
             labels_file = labels.path.resolve() if isinstance(labels, Labels) else None
-            listing.entries.extend(_walk(source, listing.passed_over, labels_file))
+            # `train/` and `test/` named as two sources must not be split again at random.
+            own = split_named(Path(os.path.normpath(source.absolute())).name)
+            for entry in _walk(source, listing.passed_over, labels_file):
+                listing.entries.append(entry if entry.split or not own else entry._replace(split=own))
         else:
             listing = Listing(source.parent, list(_entries(_Folder(source.parent), source.name)))
     except OSError as error:
