@@ -49,7 +49,7 @@ def test_each_dead_end_says_what_to_do(template, command):
     assert "pgitool train cls out.zarr" in refusal("eval", "cls", "out.zarr")
     assert "4 or more" in refusal("encode", "out.zarr", "--resolution", 3)
     command("encode", "out.zarr")
-    assert "window-net" in refusal("train", "cls", "out.zarr", "--model", "nope")
+    assert "window-net" in command("train", "cls", "out.zarr", "--model", "nope", code=2).stderr
     assert "--device cpu" in refusal("train", "cls", "out.zarr", "--device", "nope")
     assert "drop --resume" in refusal("train", "cls", "out.zarr", "--resume")
     assert "is not a run" in refusal("eval", "cls", "out.zarr", "--run", "empty")

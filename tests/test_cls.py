@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from toys import write_folder
+from toys import toy, write_folder, write_mesh
 
 import pgitool
 from pgitool import Augmentation, PgiDataset, PgiError, open_store
@@ -16,6 +16,11 @@ from pgitool.nets.classifiers import CLASSIFIERS
 from pgitool.nets.windows import GlobalMax, window_moments
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
 from pgitool.tasks.splits import split_rows
+
+
+@contextmanager
+def interrupting(title, total, unit):
+    yield Mock(side_effect=[None, KeyboardInterrupt])
 
 
 def test_train_then_eval(store, command):
@@ -44,10 +49,6 @@ def test_train_then_eval(store, command):
 
 @pytest.mark.parametrize("again", [{"epochs": 3}, {"resume": True}])
 def test_an_interrupted_run_ends_as_an_unbroken_one(store, again):
-    @contextmanager
-    def interrupting(title, total, unit):
-        yield Mock(side_effect=[None, KeyboardInterrupt])
-
     unbroken = pgitool.train_cls(epochs=3)
     with pytest.raises(KeyboardInterrupt):
         pgitool.train_cls(epochs=3, progress=interrupting)
@@ -142,3 +143,43 @@ def test_every_classifier_trains_every_weight_at_any_size(name, bf16):
             loss = F.cross_entropy(model(*inputs), torch.arange(3))
         loss.backward()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
+def test_a_file_saved_again_does_not_leak_into_the_test_split():
+    for kind in ("box", "rod"):
+        for number in range(20):
+            write_mesh(Path(f"m/{kind}/{number}.off"), toy(kind, number))
+
+    def names(split):
+        pgitool.sample("m", "out.zarr", points=16)
+        pgitool.encode()
+        return set(open_store().summary["name"][split_rows(open_store(), split)].tolist())
+
+    trained = names("train")
+    run = pgitool.train_cls(epochs=1)
+    for path in Path("m").rglob("*.off"):
+        mesh = pgitool.read_shape(path)
+        write_mesh(path, pgitool.Mesh(mesh.vertices * 2 + 0.1, mesh.faces[::-1]))
+    assert len(names("test") & trained) == pgitool.eval_cls()["left_out"] > 0
+    (run.folder / "trained-as.txt").write_text("")
+    with pytest.raises(PgiError, match="damaged"):
+        pgitool.eval_cls()
+
+
+def test_a_damaged_checkpoint_restarts_and_new_labels_start_a_new_run(store):
+    for change, folder in (("checkpoint", "cls-001"), ("label", "cls-003")):
+        with pytest.raises(KeyboardInterrupt):
+            pgitool.train_cls(epochs=2, progress=interrupting)
+        if change == "checkpoint":
+            Path("runs/cls-001/checkpoint.safetensors").write_bytes(b"cut")
+        else:
+            Path("labels.csv").write_text("".join(f"box/train/{n}.off,rod\n" for n in (0, 1)))
+            pgitool.sample("meshes", store, points=64, labels="labels.csv")
+        assert pgitool.train_cls(epochs=2).folder.name == folder
+
+
+def test_points_can_be_augmented_and_batched(store):
+    dataset = pgitool.PointDataset(store, "train", Augmentation())
+    points, counts, _ = next(iter(torch.utils.data.DataLoader(dataset, 12)))
+    assert (points.shape, counts.tolist()) == ((12, 6, 64, 1), [64] * 12)
+    torch.testing.assert_close(points[:, 3:].norm(dim=1), torch.ones(12, 64, 1))

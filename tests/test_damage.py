@@ -143,3 +143,22 @@ def test_a_real_kill(stop):
         pgitool.sample("meshes", name, points=16384)
     assert contents("out.zarr") == contents("unbroken.zarr")
     assert np.all(open_store("out.zarr").good)
+
+
+def test_mending_one_source_never_drops_anothers_shapes(store):
+    pgitool.sample(write_folder(Path("more"), 1, 0), store, points=64)
+    (store / "shapes/item/c.1").unlink()
+    with pytest.raises(PgiError, match="name all of them"):
+        update()
+    pgitool.sample(["meshes", "more"], store, points=64)
+    assert open_store().good.sum() == 27
+
+
+def test_lost_groups_and_seals_are_found_and_mended(store):
+    whole = contents(store)
+    (store / "points/zarr.json").unlink()
+    (store / "pgi/zarr.json").write_text("{")
+    assert len(pgitool.verify()) == 2
+    shutil.rmtree(store / "shapes/seal")
+    update()
+    assert contents(store) == whole

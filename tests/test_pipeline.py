@@ -172,3 +172,30 @@ def test_sources_named_for_splits_keep_them():
             write_mesh(Path(f"{split}/box/{number}.off"), toy("box", number + 5 * (split == "Test")))
     pgitool.sample(["train", "Test"], "out.zarr", points=16)
     assert open_store().summary["split"].tolist() == [0] * 5 + [2] * 5
+
+
+def test_a_source_that_shares_a_file_with_a_gone_one_does_not_replace_it():
+    pgitool.sample(write_folder(Path("old"), 2, 0), "out.zarr", points=64)
+    shutil.rmtree("old")
+    write_folder(Path("meshes"), 1, 0, ["box"])
+    assert (resample().removed, open_store().good.sum()) == (0, 7)
+
+
+def test_sources_may_not_nest(store):
+    for source in ("meshes/box", "."):
+        with pytest.raises(PgiError, match="the same files again"):
+            pgitool.sample(source, store, points=64)
+
+
+def test_an_abandoned_overwrite_leaves_no_trace_in_the_next(store):
+    Path("bad").mkdir()
+    Path("bad/a.off").touch()
+    with pytest.raises(PgiError, match="kept as it was"):
+        pgitool.sample("bad", store, points=64, overwrite=True)
+    resample(overwrite=True, up="y")
+    assert (len(open_store()), len(open_store().header["sources"])) == (24, 1)
+
+
+def test_a_mask_selects_rows(store):
+    opened = open_store()
+    assert len(opened.read(["name"], opened.summary["split"] == 2)["name"]) == 6

@@ -106,6 +106,7 @@ def test_bad_arrays_are_refused():
     mesh = toy("box")
     for shape in (
         Mesh(mesh.vertices, mesh.faces + 1),
+        Mesh(mesh.vertices, np.array([[0, 1, 3, 2]])),
         Mesh(0 * mesh.vertices, mesh.faces),
         Cloud(np.full((99, 3), np.nan)),
     ):

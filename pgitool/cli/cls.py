@@ -11,9 +11,17 @@ from pgitool.cli.output import print_json, print_run, print_table, progress, say
 METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 
 
+def _model(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    from pgitool.nets.classifiers import CLASSIFIERS  # not for --help, as it needs torch
+
+    return name and click.Choice(list(CLASSIFIERS)).convert(name, option, context)
+
+
 @click.command()
 @options.store
-@click.option("--model", metavar="NAME", help="window-net (default), paranet-sc, pe-net, or a variant.")
+@click.option(
+    "--model", metavar="NAME", callback=_model, help="window-net (default), paranet-sc, pe-net, or a variant."
+)
 @click.option("--pgi", metavar="NAME", help="The encoding.  [default: the last lossless one]")
 @options.epochs
 @click.option("--joint", is_flag=True, help="Train ParaNet's unfolding network with the classifier.")

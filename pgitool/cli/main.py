@@ -1,6 +1,7 @@
 """The `pgitool` command. It imports a subcommand's module only to run it or to list it."""
 
 import os
+import re
 import sys
 from importlib import import_module
 from typing import Any
@@ -65,7 +66,10 @@ class LazyGroup(click.Group):
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(printable(f"{where}{error.strerror or error}")) from error
-        except MemoryError as error:
+        except (MemoryError, RuntimeError) as error:
+            # torch reports a failed allocation as a RuntimeError, of which click's own exits are a kind too.
+            if isinstance(error, RuntimeError) and not re.search("can't allocate|out of memory", str(error)):
+                raise
             raise click.ClickException("out of memory; try fewer --workers, points or pixels") from error
 
 

@@ -9,16 +9,17 @@ import heapq
 
 import numpy as np
 
-from pgitool.geometry.charts import insert_nearest
+from pgitool.geometry.charts import EVENNESS, insert_nearest
 from pgitool.geometry.jit import kernel
 from pgitool.geometry.patches import Graph, smoothed
-from pgitool.geometry.vectors import dot, minus, moved, put, row
+from pgitool.geometry.vectors import Vector, dot, minus, moved, put, row, squared_distance
 
 CHANCE = 1.5  # spacings within this factor of the usual one are put down to chance, and evened out
+LEASH = (2.1, 0.85)  # spacings that a point may be from its parent, in a random sample and in an even one
 RIVALS = 10  # neighbours that may push a point
 SIGHT = 1.9  # gaps; how far off they may be
 PUSH_RANGE = 1.3  # gaps
-PUSH = 0.4
+PUSH = 0.55  # share of the overlap that a step removes
 
 
 def target_gaps(graph: Graph, total: int) -> np.ndarray:
@@ -35,15 +36,14 @@ def fill_gaps(
     fixed: np.ndarray,
     candidates: np.ndarray,
     parents: np.ndarray,
-    handicaps: np.ndarray,
     count: int,
 ) -> np.ndarray:
     """Rows of `count` candidates, each in turn the farthest, in `gaps`, from `fixed` and from those so far.
 
-    `fixed` holds one point for each point of the graph. A candidate's handicap is taken off its distance.
+    `fixed` holds one point for each point of the graph.
     """
     order, starts = _families(parents, len(gaps))
-    return order[_fill(graph.links, gaps, fixed, candidates[order], handicaps[order], starts, count)]
+    return order[_fill(graph.links, gaps, fixed, candidates[order], starts, count)]
 
 
 def fill_between(graph: Graph, total: int) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +52,7 @@ def fill_between(graph: Graph, total: int) -> tuple[np.ndarray, np.ndarray]:
     parents = np.arange(count, dtype=np.int32).repeat(8 * total // count)
     weights = np.random.default_rng(0).dirichlet(np.ones(3), len(parents))
     candidates = np.einsum("ck,ckd->cd", weights, graph.points[graph.links[parents, :3]])
-    picks = fill_gaps(graph, np.ones(count), graph.points, candidates, parents, 0.0 * parents, total - count)
+    picks = fill_gaps(graph, np.ones(count), graph.points, candidates, parents, total - count)
     return np.concatenate([graph.points, candidates[picks]]), np.append(graph.links[:, 0], parents[picks])
 
 
@@ -65,10 +65,15 @@ def relax(
     first: int,
     steps: int,
 ) -> None:
-    """Let the `points` from row `first` on slide apart in their tangent planes, in place."""
+    """Let the `points` from row `first` on slide apart in their tangent planes, in place.
+
+    In an even sample a wide gap is more likely a hole or a border than chance, so none may go far into one.
+    """
     order, starts = _families(parents, len(gaps))
     rivals = _rivals(graph.points, graph.links, gaps, points, order, starts, first)
-    _push(points, normals, gaps[parents[first:]], rivals, steps, PUSH_RANGE, PUSH)
+    _push(points, normals, gaps[parents[first:]], rivals, steps)
+    leashes = np.interp(graph.evenness, EVENNESS, LEASH) * graph.spacing
+    _rein_in(points[first:], parents[first:], graph.points, leashes)
 
 
 @kernel
@@ -85,25 +90,13 @@ def _families(parents: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def _shade(
-    links: np.ndarray, point: tuple, candidates: np.ndarray, starts: np.ndarray, room: np.ndarray
-) -> None:
-    for family in links:
-        for c in range(np.uint64(starts[family]), np.uint64(starts[family + 1])):
-            offset = minus(row(candidates, c), point)
-            room[c] = min(room[c], dot(offset, offset))
-
-
-@kernel
-def _roomiest(
-    room: np.ndarray, handicaps: np.ndarray, start: int, stop: int, gap: float
-) -> tuple[int, float]:
-    """The best candidate of a family, and its key in a heap that gives the smallest first."""
-    best, key = start, np.inf
-    for c in range(start, stop):
-        if handicaps[c] - np.sqrt(room[c]) < key:
-            best, key = c, handicaps[c] - np.sqrt(room[c])
-    return best, key / gap
+def _radii(centres: np.ndarray, points: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """How far from its centre each family reaches, for `points` sorted by family."""
+    radii = np.zeros(len(centres))
+    for family in range(len(centres)):
+        for i in range(starts[family], starts[family + 1]):
+            radii[family] = max(radii[family], squared_distance(row(points, i), row(centres, family)))
+    return np.sqrt(radii)
 
 
 @kernel
@@ -112,23 +105,34 @@ def _fill(
     gaps: np.ndarray,
     fixed: np.ndarray,
     candidates: np.ndarray,
-    handicaps: np.ndarray,
     starts: np.ndarray,
     count: int,
 ) -> np.ndarray:
     room = np.full(len(candidates), np.inf)  # squared distance to the nearest point taken
+    radii = _radii(fixed, candidates, starts)
+
+    def take(point: Vector, parent: int) -> None:
+        for link in range(links.shape[1]):
+            family = links[parent, link]
+            # From further off, it is nearer to none of the family than their own fixed point is.
+            if squared_distance(point, row(fixed, family)) <= 4 * radii[family] ** 2:
+                for c in range(np.uint64(starts[family]), np.uint64(starts[family + 1])):
+                    room[c] = min(room[c], squared_distance(row(candidates, c), point))
+
     for i in range(len(fixed)):
-        _shade(links[i], row(fixed, i), candidates, starts, room)
+        take(row(fixed, i), i)
     heap = [(-np.inf, i) for i in range(len(fixed)) if starts[i] < starts[i + 1]]
     picks, found = np.empty(count, np.int64), 0
     while found < count:
         known, family = heap[0]
-        best, now = _roomiest(room, handicaps, starts[family], starts[family + 1], gaps[family])
+        own = room[starts[family] : starts[family + 1]]
+        best = starts[family] + np.argmax(own)
+        now = -room[best] / gaps[family] ** 2
         if now <= known:  # room only shrinks, so an entry that is still true is the best of all
-            picks[found], room[best], handicaps[best] = best, 0.0, np.inf
+            picks[found], room[best] = best, -np.inf
             found += 1
-            _shade(links[family], row(candidates, best), candidates, starts, room)
-            now = _roomiest(room, handicaps, starts[family], starts[family + 1], gaps[family])[1]
+            take(row(candidates, best), family)
+            now = -own.max() / gaps[family] ** 2
         heapq.heapreplace(heap, (now, family))
     return picks
 
@@ -143,11 +147,8 @@ def _rivals(
     starts: np.ndarray,
     first: int,
 ) -> np.ndarray:
-    radii = np.zeros(len(centres))
-    for family in range(len(centres)):
-        for i in order[starts[family] : starts[family + 1]]:
-            offset = minus(row(points, i), row(centres, family))
-            radii[family] = max(radii[family], np.sqrt(dot(offset, offset)))
+    points = points[order]
+    radii = _radii(centres, points, starts)
     rivals, nearest = np.full((len(points) - first, RIVALS), -1, np.int32), np.empty(RIVALS)
     found = np.empty(RIVALS, np.int32)
     for family in range(len(centres)):
@@ -156,17 +157,17 @@ def _rivals(
             i = order[at]
             if i < first:
                 continue
-            point = row(points, i)
+            point = row(points, at)
             nearest[:], found[:] = sight**2, -1
             for link in range(links.shape[1]):
                 other = links[family, link]
-                offset = minus(point, row(centres, other))
-                if dot(offset, offset) > (sight + radii[other]) ** 2 or (link and other == family):
+                too_far = squared_distance(point, row(centres, other)) > (sight + radii[other]) ** 2
+                if too_far or (link and other == family):
                     continue
                 for near in range(starts[other], starts[other + 1]):
-                    offset = minus(point, row(points, order[near]))
-                    if dot(offset, offset) < nearest[RIVALS - 1] and near != at:
-                        insert_nearest(nearest, found, dot(offset, offset), order[near])
+                    gap = squared_distance(point, row(points, near))
+                    if gap < nearest[RIVALS - 1] and near != at:
+                        insert_nearest(nearest, found, gap, order[near])
             for k in range(RIVALS):
                 rivals[i - first, k] = found[k]
     return rivals
@@ -179,8 +180,6 @@ def _push(
     gaps: np.ndarray,
     rivals: np.ndarray,
     steps: int,
-    push_range: float,
-    push: float,
 ) -> None:
     first = len(points) - len(rivals)
     for _ in range(steps):
@@ -191,5 +190,13 @@ def _push(
                     break
                 offset = minus(point, row(points, rivals[i, k]))
                 distance = np.sqrt(dot(offset, offset)) + 1e-9 * gaps[i]
-                force = moved(force, offset, max(push_range * gaps[i] / distance - 1, 0.0))
-            put(points, first + i, moved(point, moved(force, normal, -dot(force, normal)), push))
+                force = moved(force, offset, max(PUSH_RANGE * gaps[i] / distance - 1, 0.0))
+            put(points, first + i, moved(point, moved(force, normal, -dot(force, normal)), PUSH))
+
+
+@kernel
+def _rein_in(points: np.ndarray, parents: np.ndarray, centres: np.ndarray, leashes: np.ndarray) -> None:
+    for i, parent in enumerate(parents):
+        offset = minus(row(points, i), row(centres, parent))
+        if (length := np.sqrt(dot(offset, offset))) > leashes[parent]:
+            put(points, i, moved(row(centres, parent), offset, leashes[parent] / length))

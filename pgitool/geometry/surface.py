@@ -15,6 +15,8 @@ class Surface:
     def __init__(self, mesh: Mesh) -> None:
         self.vertices = np.ascontiguousarray(mesh.vertices, dtype=np.float64)  # [V, 3]
         self.faces = np.ascontiguousarray(mesh.faces, dtype=np.int64)  # [F, 3], as listed
+        if self.vertices.shape[1:] != (3,) or self.faces.shape[1:] != (3,):
+            raise ShapeError("a mesh needs vertices of shape (V, 3) and triangles of shape (F, 3)")
         if self.faces.size and not 0 <= self.faces.min() <= self.faces.max() < len(self.vertices):
             raise ShapeError(f"a face uses a vertex outside the {len(self.vertices)} that the mesh has")
         bits = (self.vertices + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0

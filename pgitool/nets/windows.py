@@ -26,7 +26,7 @@ def window_moments(images: torch.Tensor, radii: tuple[float, ...], window: int =
     squared = (offset[0] * offset[0]).addcmul_(offset[1], offset[1]).addcmul_(offset[2], offset[2])
     features = []
     for radius in radii:
-        weight = (squared * (0.5 / radius**2)).add_(1).reciprocal_().square_().square_()
+        weight = (squared * (0.5 / radius**2)).add_(1).square_().square_().reciprocal_()
         total, weighted = weight.sum(1), offset * weight
         mean = weighted.sum(2) / total
         covariance = torch.stack(

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
@@ -98,8 +97,15 @@ def _choose_weights(
 
     if file is not None:
         return Weights.read(file)
-    with suppress(StoreError):
-        if name and (kept := stored_weights(store, name)):
+    if name is not None and name in store.encodings + store.embeddings:
+        try:
+            kept = stored_weights(store, name)
+        except StoreError as error:
+            what = str(error).rpartition("; ")[0]
+            raise StoreError(
+                f"{what}; give the --weights again, or --overwrite for the shipped ones"
+            ) from error
+        if kept:
             log.info("Using the weights that %s was made with", name)
             return kept
     log.info("Using the shipped weights %s", default)

@@ -1,9 +1,7 @@
 """Which row of a store each shape of the sources belongs in."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +41,11 @@ class Source:
     up: str | None
     labels: Path | None
 
+    def record(self, store: Path) -> dict[str, Any]:
+        """Its entry in the store's `sources`."""
+        options = {"up": self.up, "labels": self.labels and str(self.labels.resolve())}
+        return {**whereabouts(self.path, store), "folder": self.path.is_dir(), **options}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -68,6 +71,8 @@ def make_plan(store: Store, sources: list[Source], header: dict[str, Any]) -> Pl
     """Place the shapes of `sources` in `store`, and add their sources, classes and rows to `header`."""
     rows = _identities(store)
     numbers = _register(store, sources, header["sources"])
+    if len(header["sources"]) > len(numbers):
+        _refuse_nameless_rows(store, rows)
     labels = {storable(e.label) for source in sources for e in source.listing.entries if e.label is not None}
     header["classes"] += sorted(labels - set(header["classes"]))
     classes = {name: number for number, name in enumerate(header["classes"])}
@@ -119,15 +124,24 @@ def _identities(store: Store) -> list[Identity | None]:
     return rows
 
 
+def _refuse_nameless_rows(store: Store, rows: list[Identity | None]) -> None:
+    """Rows that damage has left without an identity may belong to a source that the command leaves out."""
+    table = store.shapes
+    for shard in table.shards:
+        if None in rows[table.span(shard)] and table.was_sealed(shard) and not table.salvage(shard)[1].any():
+            raise StoreError(
+                f"shard {shard} of {store.path} is damaged, and may hold shapes of any of its sources; "
+                "name all of them in one command, or make the store again with --overwrite"
+            )
+
+
 def _register(store: Store, sources: list[Source], records: list[dict[str, Any]]) -> list[int]:
     """The number of each source in `records`, where its present place and options are then written."""
     known = {place: n for n, record in enumerate(records) for place in places(record, store.path)}
     gone = [n for n in range(len(records)) if not store.source_path(n).exists()]
     numbers: list[int] = []
     for source in sources:
-        record: dict[str, Any] = whereabouts(source.path, store.path)
-        record |= {"folder": source.path.is_dir(), "up": source.up}
-        record["labels"] = source.labels and str(source.labels.resolve())
+        record = source.record(store.path)
         number = known.get(source.path.resolve())
         if number is None:
             number = next((n for n in gone if _has_moved(store, n, source)), None)
@@ -135,12 +149,24 @@ def _register(store: Store, sources: list[Source], records: list[dict[str, Any]]
                 gone.remove(number)
                 log.info("Taking %s for %s, which is gone", source.path, records[number]["path"])
         if number is None or number in numbers:
+            _refuse_nesting(store, source, known)
             number = len(records)
             records.append(record)
         _refuse_other_options(store, source, records[number])
         records[number] = record
         numbers.append(number)
     return numbers
+
+
+def _refuse_nesting(store: Store, source: Source, known: dict[Path, int]) -> None:
+    real = source.path.resolve()
+    outer = next((parent for parent in real.parents if parent in known), None)
+    inner = next((place for place in known if real in place.parents), None) if real.is_dir() else None
+    if (other := outer or inner) and other.exists():
+        raise StoreError(
+            f"{store.path} holds {other}, so {source.path} would add the same files again; "
+            "name that source, or replace the store with --overwrite"
+        )
 
 
 def _refuse_other_options(store: Store, source: Source, before: dict[str, Any]) -> None:
@@ -156,16 +182,17 @@ def _refuse_other_options(store: Store, source: Source, before: dict[str, Any]) 
 
 
 def _has_moved(store: Store, number: int, source: Source) -> bool:
-    """Whether `source` holds, under the same name, a file that was sampled from source `number`."""
+    """Whether `source` has most of the names of source `number`, and a few probes mostly agree."""
+    held: list[tuple[str, int, str]] = []
+    for shard in store.shapes.shards:
+        with suppress(StoreError):
+            rows = store.shapes.read_shard(shard, ["name", "item", "hash", "source"])
+            own = (rows.pop("source") == number) & (rows["hash"] != "")
+            held += zip(*(column[own].tolist() for column in rows.values()), strict=True)
     names = {entry.name for entry in source.listing.entries}
-
-    def probes() -> Iterator[bool]:
-        for shard in store.shapes.shards:
-            with suppress(StoreError):
-                rows = store.shapes.read_shard(shard, ["name", "source", "item", "hash"])
-                for name, origin, item, content in zip(*rows.values(), strict=True):
-                    if origin == number and name in names:
-                        with suppress(ShapeError):
-                            yield content == content_hash(source.listing.root / name, int(item))
-
-    return any(islice(probes(), MOVE_PROBES))
+    shared = [row for row in held if row[0] in names]
+    probes, same = shared[:: len(shared) // MOVE_PROBES + 1], 0
+    for name, item, content in probes:
+        with suppress(ShapeError):
+            same += content == content_hash(source.listing.root / name, item)
+    return 2 * len(shared) > len(held) and 2 * same > len(probes)

@@ -54,11 +54,15 @@ def sample(
     paths = [Path(sources)] if isinstance(sources, str | os.PathLike) else [Path(path) for path in sources]
     found = _find(paths, up, None if labels is None else Path(labels))
 
-    with building(Path(store), sampling, overwrite) as (folder, header):
+    records = [source.record(Path(store)) for source in found]
+    with building(Path(store), sampling, records, overwrite) as (folder, header):
         plan = make_plan(save_header(folder, header), found, header)
         opened = save_header(folder, header)
         if others := len(header["sources"]) - len(plan.sources):
-            log.info("Keeping the shapes of %d other sources that the store holds", others)
+            gone = sum(not opened.source_path(n).exists() for n in range(len(header["sources"])))
+            log.info(
+                "Keeping the shapes of %d other sources in the store, %d of which are gone", others, gone
+            )
         jobs = (SampleJob(opened, plan, shard) for shard in opened.shapes.shards)
         with progress("Sampling", len(plan.wanted), "shapes") as advance:
             results = run_jobs(jobs, workers, advance)

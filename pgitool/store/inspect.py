@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+import zarr
 
 from pgitool.errors import StoreError
 from pgitool.report import Progress, silent
@@ -77,12 +78,25 @@ def verify(store: Store | str | os.PathLike[str] | None = None, progress: Progre
         except StoreError as error:
             what, _, mend = str(error).rpartition("; ")
             problems.append(Problem(what, mend))
+    problems += _broken_groups(tables)
     with progress("Verifying", sum(table.rows for table in tables), "rows") as advance:
         for table in tables:
             for shard in table.shards:
                 if problem := _check(store, table, shard):
                     problems.append(problem)
                 advance(table.size(shard))
+    return problems
+
+
+def _broken_groups(tables: list[Table]) -> list[Problem]:
+    """pgitool opens arrays directly, but other readers need the groups above them."""
+    problems = []
+    groups = {array.column.path.split("/")[0]: table for table in tables for array in table.arrays.values()}
+    for name, table in groups.items():
+        try:
+            zarr.open_group(table.root / name, mode="r", zarr_format=3)
+        except Exception:  # the parser's errors have no common kind
+            problems.append(Problem(f"{table.root / name / 'zarr.json'} is missing or damaged", table.mend))
     return problems
 
 

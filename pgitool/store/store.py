@@ -1,6 +1,7 @@
 """A store, opened for reading."""
 
 import hashlib
+import json
 import os
 import shlex
 from functools import cached_property
@@ -33,7 +34,7 @@ class Store:
         self.header = read_header(self.path, mend)
         self.sampling = Sampling(**self.header["sampling"])
         self.classes: list[str] = self.header["classes"]
-        self.encodings: list[str] = self.header["encodings"]  # of images, oldest first
+        self.encodings: list[str] = self.header["encodings"]  # of images, the one encoded last at the end
         self.embeddings: list[str] = self.header["embeddings"]  # of vectors
         self.shapes = Table(
             self.path,
@@ -172,7 +173,12 @@ class Store:
 
 def is_store(path: Path) -> bool:
     """Whether pgitool made the folder `path`, even if it never finished or the folder is damaged."""
-    return (path / "shapes" / "seal").is_dir()
+    if (path / "shapes" / "seal").is_dir():
+        return True
+    try:
+        return "pgi" in json.loads((path / "zarr.json").read_bytes())["attributes"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def open_store(store: Store | str | os.PathLike[str] | None = None) -> Store:

@@ -53,15 +53,15 @@ class Table:
     def read_shard(self, shard: int, names: Iterable[str] | None = None) -> Rows:
         """These columns (default: all that it has) of a finished shard, checked against its seal."""
         seal = self._seal(shard)
-        if seal is None and self._seals.file(shard).exists():
+        if seal is None and self.was_sealed(shard):
             raise ShardError(f"{self._seals.file(shard)} is damaged", self.mend)
         if seal is None or seal["pending"] or seal["rows"] != self.size(shard):
             raise ShardError(f"shard {shard} of {self.root / self.group} is unfinished", self.mend)
         return self._checked(shard, seal, names)
 
     def read(self, names: list[str], rows: np.ndarray | None = None) -> Rows:
-        """These columns at `rows` (default: all), reading each shard that is needed once."""
-        rows = np.arange(self.rows) if rows is None else np.asarray(rows, dtype=np.int64)
+        """These columns at `rows` (numbers or a mask; default: all), reading each shard that is needed once."""
+        rows = np.arange(self.rows) if rows is None else as_rows(rows)
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows:
             raise IndexError(f"{self.root / self.group} has rows 0 to {self.rows - 1}")
         out = self.blank(len(rows), names)
@@ -89,6 +89,9 @@ class Table:
         for name, values in found.items():
             data[name][sound] = values[sound[: seal["rows"]]]
         return data, sound
+
+    def was_sealed(self, shard: int) -> bool:
+        return self._seals.file(shard).exists()
 
     def declare(self) -> None:
         """Give every array its metadata for `self.rows` rows, and clear what a killed writer left."""
@@ -140,6 +143,12 @@ class Table:
                 raise ShardError(f"{array.file(shard)} is missing or damaged", self.mend)
             found[name] = values
         return found
+
+
+def as_rows(rows: np.ndarray) -> np.ndarray:
+    """Row numbers, from row numbers or a mask."""
+    rows = np.asarray(rows)
+    return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64)
 
 
 def _crc32(values: np.ndarray, pending: list[int]) -> int:

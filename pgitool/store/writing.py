@@ -32,7 +32,9 @@ def lock(path: Path) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def building(path: Path, sampling: Sampling, overwrite: bool) -> Iterator[tuple[Path, dict[str, Any]]]:
+def building(
+    path: Path, sampling: Sampling, sources: list[dict[str, Any]], overwrite: bool
+) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Lock the store at `path`, new or old, and yield the folder to write to and its header.
 
     With `overwrite` that folder lies beside the old store, and takes its place once the block has ended.
@@ -49,7 +51,7 @@ def building(path: Path, sampling: Sampling, overwrite: bool) -> Iterator[tuple[
             _refuse_foreign_files(path)
             with suppress(DamagedHeaderError):
                 read_header(path, "")  # refuses a newer format, which may hold more than we know of
-            if is_store(fresh) and not _resumable(fresh, sampling):
+            if fresh.exists() and not _resumable(fresh, sampling, sources):
                 shutil.rmtree(fresh)
             locks.enter_context(lock(fresh))
         folder = fresh if replacing else path
@@ -131,12 +133,12 @@ def _header(folder: Path, sampling: Sampling) -> dict[str, Any]:
     return header
 
 
-def _resumable(folder: Path, sampling: Sampling) -> bool:
+def _resumable(folder: Path, sampling: Sampling, sources: list[dict[str, Any]]) -> bool:
+    """Whether an unfinished successor was begun by this very command."""
     try:
-        _header(folder, sampling)
+        return _header(folder, sampling)["sources"] == sources
     except StoreError:
         return False
-    return True
 
 
 def _is_empty(path: Path) -> bool:

@@ -25,7 +25,7 @@ class Augmentation:
         scale = (scale * math.log(self.scale)).exp()
         if self.mirror:
             scale[:, :2] = scale[:, :2].copysign(sign[:, :2])
-        if self.rearrange:
+        if self.rearrange and images.shape[3] > 1:  # a column of points has its real ones first
             down, across, transpose = torch.randint(2, (3,)).tolist()
             images = images.flip([2] * down + [3] * across)
             images = images.transpose(2, 3) if transpose else images

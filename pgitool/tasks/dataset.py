@@ -9,6 +9,7 @@ import torch
 from pgitool.errors import StoreError
 from pgitool.geometry.frames import turn_up
 from pgitool.store.store import Store, open_store
+from pgitool.store.table import as_rows
 from pgitool.tasks.splits import split_rows
 
 StoreLike = Store | str | os.PathLike[str] | None
@@ -27,7 +28,7 @@ class ShapeDataset(torch.utils.data.Dataset[Batch]):
         columns = store.summary
         if split is None:
             split = np.flatnonzero(store.good & (columns["draw"] == 0))
-        rows = split_rows(store, split) if isinstance(split, str) else np.asarray(split, dtype=np.int64)
+        rows = split_rows(store, split) if isinstance(split, str) else as_rows(split)
         if not store.good[rows].all():
             raise StoreError(f"row {rows[~store.good[rows]][0]} of {store.path} holds no shape")
 

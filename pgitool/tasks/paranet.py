@@ -49,9 +49,11 @@ def train_paranet(
         raise PgiError(f"{store.path} has no training shapes; add some, and run `pgitool sample` again")
     hashes = set(store.summary["hash"][rows].tolist())
     if resume:
-        run = resumable_run("paranet", store, {"model": model, "epochs": epochs, "seed": seed}, hashes)
+        run = resumable_run("paranet", store, {"model": model, "epochs": epochs, "seed": seed}, rows=rows)
     else:
-        run = start_run("paranet", store, _settings(model or "dgcnn", epochs, seed or 0, len(hashes)), hashes)
+        run = start_run(
+            "paranet", store, _settings(model or "dgcnn", epochs, seed or 0, len(hashes)), hashes, rows
+        )
     with torch_threads(workers):
         fit(
             Pretraining(store, rows, run.settings),

@@ -1,5 +1,6 @@
 """A run: the folder under `runs/` that holds one training's settings, history and weights."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable
@@ -7,12 +8,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pgitool.errors import PgiError
 from pgitool.files import places, whereabouts, write_whole
 from pgitool.report import log
 from pgitool.store.store import Store
+from pgitool.tasks.splits import among
 from pgitool.weights.files import Weights
 
 RUN_VERSION = 1
@@ -50,8 +53,27 @@ class Run:
 
     @property
     def trained_on(self) -> set[str]:
-        """The content hashes of the shapes that it was trained on, apart from its encoder's."""
+        """The content hashes of its training shapes; once it is finished, with those of its encoder."""
+        if self.finished:
+            return Weights.read(self.folder).trained_on
         return set((self.folder / "trained-on.txt").read_text().split())
+
+    def has_seen(self, store: Store, rows: np.ndarray) -> np.ndarray:
+        """Which rows it was trained on: the same file, the same points, or in its own store the same name.
+
+        The name matters because a file that is saved again changes its hash, and may then change its split.
+        """
+        file = self.folder / "trained-as.txt"
+        text = file.read_bytes() if file.exists() else b""
+        if hashlib.sha256(text).hexdigest() != self.settings["shapes"]:
+            raise PgiError(f"{file} is missing or damaged; restore it, or train again")
+        own = store.path.resolve() in places(self.record["store"], self.folder)
+        known = {word for line in text.decode().splitlines() for word in line.split()[: 1 + own]}
+        seen = [
+            not known.isdisjoint(line.split()[:2])
+            for line in describe_rows(store, rows).decode().splitlines()
+        ]
+        return among(store.summary["hash"][rows], self.trained_on) | np.array(seen, bool)
 
     @property
     def encoder_file(self) -> Path:
@@ -72,6 +94,15 @@ class Run:
 
 def load_weights(model: torch.nn.Module, file: Path) -> None:
     Weights.read(file).load_into(model)
+
+
+def describe_rows(store: Store, rows: np.ndarray) -> bytes:
+    """The content of `trained-as.txt`: for each row its digest, a hash of its identity, and its label."""
+    columns = (store.summary[name][rows].tolist() for name in ("digest", "label", "source", "name", "item"))
+    return "".join(
+        f"{digest:016x} {hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]} {label}\n"
+        for digest, label, *identity in zip(*columns, strict=True)
+    ).encode()
 
 
 def runs_of(task: str, store: Store | None, runs: Path = RUNS) -> list[Run]:
@@ -106,7 +137,13 @@ def finished_run(task: str, store: Store | None, folder: str | os.PathLike[str] 
     return run
 
 
-def resumable_run(task: str, store: Store, given: dict[str, Any], trained_on: set[str] | None = None) -> Run:
+def resumable_run(
+    task: str,
+    store: Store,
+    given: dict[str, Any],
+    trained_on: set[str] | None = None,
+    rows: np.ndarray | None = None,
+) -> Run:
     """For `--resume`: the last unfinished run, which the options `given` and the shapes must agree with."""
     run = next((run for run in reversed(runs_of(task, store)) if not run.finished), None)
     if run is None:
@@ -114,13 +151,27 @@ def resumable_run(task: str, store: Store, given: dict[str, Any], trained_on: se
     for key, value in given.items():
         if value is not None and value != run.settings[key]:
             raise PgiError(f"{run.folder} has --{key} {run.settings[key]}; drop that option, or --resume")
-    if trained_on is not None and trained_on != run.trained_on:
+    if trained_on not in (None, run.trained_on) or (
+        rows is not None and hashlib.sha256(describe_rows(store, rows)).hexdigest() != run.settings["shapes"]
+    ):
         raise PgiError(f"the training shapes changed after {run.folder} began; drop --resume")
     return run
 
 
-def start_run(task: str, store: Store, settings: dict[str, Any], trained_on: Iterable[str]) -> Run:
-    """An unfinished run with just these settings and training shapes, or else a new one."""
+def start_run(
+    task: str,
+    store: Store,
+    settings: dict[str, Any],
+    trained_on: Iterable[str],
+    rows: np.ndarray | None = None,
+) -> Run:
+    """An unfinished run with just these settings and training shapes, or else a new one.
+
+    A task that trains on the store's points and labels, and not on its source files, also gives their `rows`.
+    """
+    described = None if rows is None else describe_rows(store, rows)
+    if described is not None:
+        settings = settings | {"shapes": hashlib.sha256(described).hexdigest()}
     settings, hashes = json.loads(json.dumps(settings)), set(trained_on)
     for run in reversed(runs_of(task, store)):
         if not run.finished and run.settings == settings and run.trained_on == hashes:
@@ -135,6 +186,8 @@ def start_run(task: str, store: Store, settings: dict[str, Any], trained_on: Ite
         except FileExistsError:  # another training began at this moment
             continue
     write_whole(folder / "trained-on.txt", "".join(f"{content}\n" for content in sorted(hashes)).encode())
+    if described is not None:
+        write_whole(folder / "trained-as.txt", described)
     values: tuple[Any, ...] = (RUN_VERSION, task, False, whereabouts(store.path, folder), settings, [])
     write_whole(folder / "run.json", json.dumps(dict(zip(KEYS, values, strict=True)), indent=2).encode())
     return Run(folder)

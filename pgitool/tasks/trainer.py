@@ -129,7 +129,11 @@ def fit(task: Task, run: Run, schedule: Schedule, device: torch.device, progress
     keep_freed_memory()
     stepper, checkpoint = Stepper(task, schedule, device), run.folder / "checkpoint.safetensors"
     with sole_writer(run.folder / ".lock", run.folder):
-        done = stepper.load(checkpoint) if checkpoint.exists() else 0
+        try:
+            done = stepper.load(checkpoint) if checkpoint.exists() else 0
+        except PgiError:
+            log.warning("%s is damaged, so training starts again", checkpoint)
+            done = 0
         history = run.history[:done]
         start = f"Resuming {run.folder} after epoch {done} of" if done else f"Training {run.folder} for"
         precision = "bfloat16" if stepper.bf16 else "float32"
@@ -161,7 +165,9 @@ def fit(task: Task, run: Run, schedule: Schedule, device: torch.device, progress
                     saved = time.monotonic()
                     log.info("Epoch %d: %s", epoch + 1, ", ".join(f"{k} {v:.4g}" for k, v in metrics.items()))
         task.model.eval()
-        about = {"task": run.task, "settings": run.settings, "trained_on": sorted(run.trained_on)}
+        encoder = run.encoder()
+        seen = run.trained_on | (encoder.trained_on if encoder else set())
+        about = {"task": run.task, "settings": run.settings, "trained_on": sorted(seen)}
         save_tensors(run.folder / "model.safetensors", task.model.state_dict(), about)
         run.update(history=history, finished=True)
         for leftover in [checkpoint, *run.folder.glob("*.partial")]:

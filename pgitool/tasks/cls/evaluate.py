@@ -13,7 +13,7 @@ from pgitool.store.store import Store, open_store
 from pgitool.tasks.cls.model import classify, load_classifier, make_dataset, require_encoding, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
 from pgitool.tasks.runs import Run, finished_run
-from pgitool.tasks.splits import among, labelled_rows
+from pgitool.tasks.splits import labelled_rows
 
 CONFUSED_PAIRS = 10
 
@@ -51,8 +51,7 @@ def eval_cls(
             f"{store.path} has no labelled test shapes; add files as <class>/test/<file>, "
             "then run `pgitool sample` and `pgitool encode` again"
         )
-    encoder = found.encoder()
-    seen = among(store.summary["hash"][rows], found.trained_on | (encoder.trained_on if encoder else set()))
+    seen = found.has_seen(store, rows)
     if seen.all():
         raise PgiError(f"{found.folder} has seen every test shape of {store.path}; test it on others")
     dataset = make_dataset(store, rows[~seen], found.settings)

@@ -67,6 +67,8 @@ def predict_cls(
     ):
 
         def prepare(shape: tuple[Path, int]) -> Batch | ShapeError:
+            if shape[0].is_dir():
+                return ShapeError(f"{shape[0]}: no shapes in this folder; name meshes or clouds")
             try:
                 return _inputs(upright_cloud(*shape, sampling, up or settings["up"]), sampling.points, encode)
             except ShapeError as error:
@@ -95,8 +97,6 @@ def _shapes(files: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[Path, int
         listing = discover(path) if path.exists() else None
         if listing is not None and listing.entries:
             yield from ((listing.root / entry.name, entry.item) for entry in listing.entries)
-        elif path.is_dir():
-            raise PgiError(f"no shapes in {path}; name files of meshes or clouds, or a folder of them")
         else:
             yield path, 0  # reading it will say what is wrong
 

@@ -6,6 +6,7 @@ from typing import Any
 from pgitool.errors import PgiError
 from pgitool.geometry.layout import smallest_side
 from pgitool.nets.classifiers import CLASSIFIERS, Classifier
+from pgitool.nets.window_net import SIDE
 from pgitool.report import log
 from pgitool.settings import check_choice
 from pgitool.store.store import Store
@@ -55,6 +56,9 @@ def resolve_settings(
     )
     if variant:
         log.info("This run is a variant: %s", variant)
+
+    if model == "window-net" and side is not None and side > SIDE:
+        log.info("window-net looks at %d² of the %d² pixels, and so may not see every point", SIDE, side)
 
     shapes = int((store.summary["draw"][labelled_rows(store, "train")] == 0).sum())
     schedule = Schedule(_default_epochs(kind, joint, shapes) if epochs is None else epochs, seed or 0)

@@ -40,10 +40,10 @@ def train_cls(
 ) -> Run:
     """Train a classifier into a new folder under `runs/`, or finish an interrupted run just like it."""
     store, target = open_store(store), pick_device(device)
-    hashes = set(store.summary["hash"][_training_rows(store)].tolist())
+    rows = _training_rows(store)
     if resume:
         given = {"model": model, "pgi": pgi, "epochs": epochs, "seed": seed, "joint": joint or None}
-        run = resumable_run("cls", store, given, hashes)
+        run = resumable_run("cls", store, given, rows=rows)
         if run.settings["classes"] != store.classes:
             raise PgiError(f"the store's classes changed after {run.folder} began; drop --resume")
         require_encoding(store, run)
@@ -51,7 +51,7 @@ def train_cls(
     else:
         settings, encoder = resolve_settings(store, model, pgi, epochs, seed, joint)
         task = Classification(store, settings, encoder)
-        run = start_run("cls", store, settings, hashes)
+        run = start_run("cls", store, settings, store.summary["hash"][rows].tolist(), rows)
         if encoder is not None:
             write_whole(run.encoder_file, encoder.data)
     log.info("%d shapes train and %d validate", len(task.train), len(task.val))

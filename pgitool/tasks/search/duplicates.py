@@ -1,7 +1,11 @@
 """`pgitool search --duplicates`: vectors propose pairs, and the points decide."""
 
 import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -13,7 +17,7 @@ from pgitool.tasks.search.library import Library, Member
 CANDIDATES = 8  # nearest vectors, of each shape
 LEAST_SIMILARITY = 0.9
 MOST_GAP = 1.15  # two random samplings of one surface lie about 1 apart, and two Poisson ones less
-PAIRS_AT_ONCE = 4096
+SHAPES_AT_ONCE = 4096
 PERCENTILE = 99
 
 
@@ -36,19 +40,12 @@ def find_duplicates(
     """Pairs of shapes that their points cannot tell apart, but for scale and place. Straddlers come first."""
     library = Library(open_store(store), name, device, progress)
     similarity = _candidates(library)
-    pairs, found = np.array(sorted(similarity), np.int64).reshape(-1, 2), []
-    with progress("Comparing", len(pairs), "pairs") as advance:
-        for start in range(0, len(pairs), PAIRS_AT_ONCE):
-            some = pairs[start : start + PAIRS_AT_ONCE]
-            positions = np.unique(some)
-            rows = library.rows[positions]
-            points, counts = library.store.upright_points(rows), library.store.summary["count"][rows]
-            clouds = {
-                at: xyz[:count, :3] for at, xyz, count in zip(positions.tolist(), points, counts, strict=True)
-            }
-            spacing = {at: np.percentile(nearest_other(cloud)[0], PERCENTILE) for at, cloud in clouds.items()}
-            for a, b in some.tolist():
-                gap = _gap(clouds[a], clouds[b], max(spacing[a], spacing[b], 1e-9))
+    found = []
+    with _clouds(library, np.unique(list(similarity)).astype(np.int64)) as cloud:
+        spacing = cache(lambda at: float(np.percentile(nearest_other(cloud(at))[0], PERCENTILE)))
+        with progress("Comparing", len(similarity), "pairs") as advance:
+            for a, b in sorted(similarity):
+                gap = _gap(cloud(a), cloud(b), max(spacing(a), spacing(b), 1e-9))
                 if gap <= MOST_GAP:
                     first, second = library.member(a), library.member(b)
                     straddles = (first.split == "test") != (second.split == "test")
@@ -57,10 +54,22 @@ def find_duplicates(
     return sorted(found, key=lambda pair: (not pair.straddles, pair.gap))
 
 
+@contextmanager
+def _clouds(library: Library, positions: np.ndarray) -> Iterator[Callable[[int], np.ndarray]]:
+    """The real points of these shapes, z up. Pairs jump about the store, so it is read once, to a file."""
+    store, rows = library.store, library.rows[positions]
+    with tempfile.TemporaryFile() as file:
+        xyz = np.memmap(file, np.float32, "w+", shape=(len(rows) + 1, store.sampling.points, 3))
+        for start in range(0, len(rows), store.shapes.shard_rows):
+            some = rows[start : start + store.shapes.shard_rows]
+            xyz[start : start + len(some)] = store.upright_points(some)[..., :3]
+        yield lambda at: xyz[np.searchsorted(positions, at), : store.summary["count"][library.rows[at]]]
+
+
 def _candidates(library: Library) -> dict[tuple[int, int], float]:
     pairs = {}
-    for start in range(0, len(library.rows), PAIRS_AT_ONCE):
-        own = np.arange(start, min(start + PAIRS_AT_ONCE, len(library.rows)))
+    for start in range(0, len(library.rows), SHAPES_AT_ONCE):
+        own = np.arange(start, min(start + SHAPES_AT_ONCE, len(library.rows)))
         similarity, other = library.index.search(library.vectors(own), CANDIDATES + 1)
         for at, rank in np.argwhere(
             (similarity >= LEAST_SIMILARITY) & (other >= 0) & (other != own[:, None])

@@ -64,9 +64,10 @@ def _position(library: Library, query: str) -> int:
         if len(found) == 1:
             return int(found[0])
         if len(found):
-            some = ", ".join(f"{names[at]}#{items[at]}".removesuffix("#0") for at in found[:3])
+            files = (f"{library.store.source_file(library.rows[at])}#{items[at]}" for at in found[:3])
+            some = ", ".join(file.removesuffix("#0") for file in files)
             raise PgiError(
-                f"{query} names {len(found)} shapes, such as {some}; give one in full, or its file"
+                f"{query} names {len(found)} shapes, such as {some}; give its full name, or its file"
             )
     raise PgiError(
         f"{query} is neither a file nor a name in {library.store.path}; its names are like {names[0]}"
