@@ -24,11 +24,11 @@ class Charts:
 
 
 def scatter(
-    graph: Graph, charts: Charts, rows: np.ndarray, density: np.ndarray
+    graph: Graph, charts: Charts, rows: np.ndarray, density: np.ndarray, skip: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Cover the share of the surface that each of `rows` is nearest to, with `density` points a spacing².
 
-    Returns the [C, 3] points and the row that each came from.
+    The `skip` innermost of each row are left out. Returns the [C, 3] points and the row of each.
     """
     reaches = np.interp(graph.evenness[rows], EVENNESS, REACH)
     counts = np.ceil(np.pi * reaches**2 * density).astype(np.int64)
@@ -36,7 +36,7 @@ def scatter(
     spiral = np.stack([np.cos(turns), np.sin(turns)], 1) * np.sqrt(np.arange(len(turns)) + 0.5)[:, None]
     points, parents = np.empty((counts.sum(), 3)), np.empty(counts.sum(), np.int32)
     arrays = graph.points, graph.links, graph.spacing, charts.frames, charts.heights
-    found = _scatter(*arrays, rows, reaches, counts, spiral, points, parents)
+    found = _scatter(*arrays, rows, reaches, counts, skip, spiral, points, parents)
     return points[:found].copy(), parents[:found].copy()
 
 
@@ -62,6 +62,7 @@ def _scatter(
     rows: np.ndarray,
     reaches: np.ndarray,
     counts: np.ndarray,
+    skip: int,
     spiral: np.ndarray,
     points: np.ndarray,
     parents: np.ndarray,
@@ -70,7 +71,7 @@ def _scatter(
     across, along, normals = frames[:, 0], frames[:, 1], frames[:, 2]
     for at, i in enumerate(rows):
         step, unit, misses = reaches[at] / np.sqrt(counts[at]), spacing[i], 0
-        for k in range(counts[at]):
+        for k in range(skip, counts[at]):
             x, y = spiral[k, 0] * step, spiral[k, 1] * step
             z = x * (heights[i, 1] + x * heights[i, 3] + y * heights[i, 4])
             z += y * (heights[i, 2] + y * heights[i, 5])

@@ -185,18 +185,21 @@ def _push(
     for _ in range(steps):
         for i in range(len(rivals)):
             point, normal, force = row(points, first + i), row(normals, i), (0.0, 0.0, 0.0)
+            reach = PUSH_RANGE * gaps[i]
             for k in range(RIVALS):
                 if rivals[i, k] < 0:
                     break
                 offset = minus(point, row(points, rivals[i, k]))
-                distance = np.sqrt(dot(offset, offset)) + 1e-9 * gaps[i]
-                force = moved(force, offset, max(PUSH_RANGE * gaps[i] / distance - 1, 0.0))
+                if 0 < dot(offset, offset) < reach * reach:
+                    force = moved(force, offset, reach / np.sqrt(dot(offset, offset)) - 1)
             put(points, first + i, moved(point, moved(force, normal, -dot(force, normal)), PUSH))
 
 
 @kernel
 def _rein_in(points: np.ndarray, parents: np.ndarray, centres: np.ndarray, leashes: np.ndarray) -> None:
-    for i, parent in enumerate(parents):
+    for i in range(len(points)):
+        parent = parents[i]
         offset = minus(row(points, i), row(centres, parent))
-        if (length := np.sqrt(dot(offset, offset))) > leashes[parent]:
+        length = np.sqrt(dot(offset, offset))
+        if length > leashes[parent]:
             put(points, i, moved(row(centres, parent), offset, leashes[parent] / length))

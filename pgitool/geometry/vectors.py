@@ -35,3 +35,9 @@ def dot(a: Vector, b: Vector) -> float:
 @kernel
 def cross(a: Vector, b: Vector) -> Vector:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@kernel
+def squared_distance(a: Vector, b: Vector) -> float:
+    offset = minus(a, b)
+    return dot(offset, offset)

@@ -56,7 +56,7 @@ def test_filling_gaps_is_farthest_point_sampling():
     for _ in range(200):
         expected.append(room.argmax())
         room = np.minimum(room, np.linalg.norm(candidates - candidates[expected[-1]], axis=1))
-    found = fill_gaps(graph, np.ones(100), graph.points, candidates, parents, np.zeros(1500), 200)
+    found = fill_gaps(graph, np.ones(100), graph.points, candidates, parents, 200)
     assert found.tolist() == expected
 
 

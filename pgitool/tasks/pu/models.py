@@ -10,7 +10,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device
+from pgitool.devices import keep_freed_memory, pick_device
 from pgitool.geometry.patches import Graph
 from pgitool.report import log
 from pgitool.settings import check_choice
@@ -72,6 +72,7 @@ def load_upsampler(
         log.info("Using the shipped weights")
     weights = shipped(SHIPPED) if found is None else Weights.read(found.folder)
     model = load_model(weights.about.get("settings", {}).get("model"))
+    keep_freed_memory()
     net = model.build()
     weights.load_into(net)
     densify = partial(model.densify, net.to(pick_device(device)).eval())

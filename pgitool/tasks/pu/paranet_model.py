@@ -20,7 +20,7 @@ from pgitool.tasks.pu.truth import DENSER, Truth
 from pgitool.tasks.trainer import Schedule
 
 BATCH, STEPS = 1, 25
-SCHEDULE = Schedule(epochs=40, lr=2e-4, weight_decay=0.0, clip=1.0, bf16=False)
+SCHEDULE = Schedule(epochs=40, lr=5e-5, weight_decay=0.0, clip=1.0, bf16=False)
 MAX_RATIO = 4
 KEEPS_INPUT = False
 

@@ -11,13 +11,11 @@ from pgitool.geometry.spread import fill_between, fill_gaps, relax, target_gaps
 from pgitool.nets.upsampler import FINE, ROUGH, Sheets, Upsampler
 
 TILE = 4096  # most points a patch, before its margin
-QUERIES = 2048  # projected at once; more fall out of the processor's cache
-CANDIDATES = 1.7  # drawn for each output point
-CAUTION = 0.0  # a candidate's gap counts for less by this many times its doubt
-TOL = 0.0
-RISK = 0.1  # gaps; a point goes back if sliding raised its doubt by more
-FIRST_BLEND = ROUGH
-RELAXATION = ((10, ROUGH), (4, FINE))  # steps of sliding, and the sheets blended in the projection after
+QUERIES = 4096  # projected at once; more fall out of the processor's cache
+CANDIDATES = 3.2  # drawn for each output point
+TOO_NEAR = 4  # so many lie too near each input point ever to be chosen
+SLIDES = (20, 8)  # steps of relaxation before each of the last two projections
+DOUBTFUL = 0.4  # the share of the new points, those the network is least sure of, that get more work
 
 
 def read_patches(net: Upsampler, patches: Sequence[Patch]) -> list[Sheets]:
@@ -53,9 +51,9 @@ class LearnedSurface:
     def project(self, points: np.ndarray, parents: np.ndarray, blend: int) -> tuple[np.ndarray, np.ndarray]:
         """Move `points` onto the surface and update their `parents`, in place.
 
-        Returns the normals there, and how far the network expects each point to be from the true surface.
+        Returns the normals there, and how many spacings the network expects each point to be off.
         """
-        normals, doubt = np.empty(points.shape, np.float32), np.empty(len(points), np.float32)
+        normals, doubt = np.empty(points.shape, np.float16), np.empty(len(points), np.float32)
         for start in range(0, len(points), QUERIES):
             part = slice(start, start + QUERIES)
             near = locate(self.graph, points[part], parents[part], blend)
@@ -63,17 +61,16 @@ class LearnedSurface:
             steps, normals[part], doubt[part] = (one.cpu().numpy().T for one in found)
             points[part] += steps
             parents[part] = near[0][0]
-            doubt[part] *= self.graph.spacing[parents[part]]
         return normals, doubt
 
     def candidates(self, gaps: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray]:
         """At least `least` points near the surface, several to each `gaps`², and their parents."""
         charts, rows = charts_of(self.sheets, slice(None)), np.arange(len(gaps))
-        density = CANDIDATES * np.square(self.graph.spacing / gaps)
+        density = CANDIDATES * np.maximum(np.square(self.graph.spacing / gaps), 3)
         while True:
             parts = np.array_split(rows, 1 + len(rows) // TILE)
             points, parents = zip(
-                *(scatter(self.graph, charts, one, density[one]) for one in parts), strict=True
+                *(scatter(self.graph, charts, one, density[one], TOO_NEAR) for one in parts), strict=True
             )
             if sum(map(len, parents)) >= least:
                 return np.concatenate(points), np.concatenate(parents)
@@ -90,30 +87,30 @@ def densify(net: Upsampler, graph: Graph, total: int) -> tuple[np.ndarray, np.nd
     points, parents = np.empty((total, 3)), np.arange(total, dtype=np.int32)
     points[:count] = graph.points
     surface.project(points[:count], parents[:count].copy(), FINE)
-    if total == count:
-        return points, parents
-    candidates, families = surface.candidates(gaps, total - count)
-    normals, doubt = surface.project(candidates, families, FIRST_BLEND)
-    picks = np.sort(
-        fill_gaps(
-            graph,
-            gaps,
-            points[:count],
-            candidates,
-            families,
-            CAUTION * np.maximum(doubt - TOL * gaps[families], 0),
-            total - count,
+    if total > count:
+        candidates, families = surface.candidates(gaps, total - count)
+        normals, doubt = surface.project(candidates, families, ROUGH)
+        picks = np.sort(fill_gaps(graph, gaps, points[:count], candidates, families, total - count))
+        points[count:], parents[count:], normals = (
+            candidates[picks],
+            families[picks],
+            normals[picks].astype(np.float32),
         )
-    )
-    points[count:], parents[count:], normals, doubt = (
-        one[picks] for one in (candidates, families, normals, doubt)
-    )
-    del candidates, families
-    for steps, blend in RELAXATION:
-        before = points[count:].copy(), normals, doubt
-        relax(graph, gaps, points, normals, parents, count, steps)
-        normals, doubt = surface.project(points[count:], parents[count:], blend)
-        strayed = doubt > before[2] + RISK * gaps[parents[count:]]
-        for now, then in zip((points[count:], normals, doubt), before, strict=True):
-            now[strayed] = then[strayed]
+        doubtful = doubt[picks] >= np.quantile(doubt[picks], 1 - DOUBTFUL)
+        del candidates, families
+        relax(graph, gaps, points, normals, parents, count, SLIDES[0])
+        normals[doubtful] = _settle(surface, points[count:], parents[count:], doubtful, ROUGH)
+        relax(graph, gaps, points, normals, parents, count, SLIDES[1])
+        _settle(surface, points[count:], parents[count:], doubtful, FINE)
+        _settle(surface, points[count:], parents[count:], ~doubtful, ROUGH)
     return points, parents
+
+
+def _settle(
+    surface: LearnedSurface, points: np.ndarray, parents: np.ndarray, chosen: np.ndarray, blend: int
+) -> np.ndarray:
+    """Project the `chosen` points in place, and return their normals."""
+    moved, families = points[chosen], parents[chosen]
+    normals, _ = surface.project(moved, families, blend)
+    points[chosen], parents[chosen] = moved, families
+    return normals
