@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -131,16 +132,28 @@ def test_a_disk_that_fills_at_any_write(store, monkeypatch, case):
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_real_kill(stop):
     write_folder(Path("meshes"), 46, 0)
-    words = [sys.executable, "-m", "pgitool", "sample", "meshes", "out.zarr", "--points", "16384"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE) as process:
-        while not Path("out.zarr/shapes/name/c.0").exists():
+    words = [
+        sys.executable,
+        "-m",
+        "pgitool",
+        "sample",
+        "meshes",
+        "out.zarr",
+        "--points",
+        "32768",
+        "--method",
+        "random",
+    ]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=heed) as process:
+        while not Path("out.zarr/shapes/seal/c.0").exists():
             assert process.poll() is None
             time.sleep(0.005)
         process.send_signal(stop)
         assert b"Traceback" not in process.communicate()[1]
     assert process.returncode in (-signal.SIGKILL, 130)
     for name in ("out.zarr", "unbroken.zarr"):
-        pgitool.sample("meshes", name, points=16384)
+        pgitool.sample("meshes", name, points=32768, method="random")
     assert contents("out.zarr") == contents("unbroken.zarr")
     assert np.all(open_store("out.zarr").good)
 

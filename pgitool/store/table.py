@@ -60,7 +60,7 @@ class Table:
         return self._checked(shard, seal, names)
 
     def read(self, names: list[str], rows: np.ndarray | None = None) -> Rows:
-        """These columns at `rows` (numbers or a mask; default: all), reading each shard that is needed once."""
+        """These columns at `rows` (numbers or a mask; default: all), reading each shard once."""
         rows = np.arange(self.rows) if rows is None else as_rows(rows)
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows:
             raise IndexError(f"{self.root / self.group} has rows 0 to {self.rows - 1}")

@@ -41,14 +41,15 @@ class VectorIndex:
         sample = read(np.arange(0, size, -(-size // TRAINING_VECTORS)))
         width = sample.shape[1]
         if exact:
-            index = faiss.IndexPreTransform(faiss.IndexFlatL2(width))
+            index = faiss.index_factory(width, "L2norm,Flat")
         else:
             lists = max(min(int(size**0.5), len(sample) // 40), 1)
-            index = faiss.index_factory(width, f"PCAR{min(DIMENSIONS, width)},IVF{lists},SQ8")
+            index = faiss.index_factory(width, f"L2norm,PCAR{min(DIMENSIONS, width)},IVF{lists},SQ8")
             inverted = faiss.extract_index_ivf(index)
             inverted.nprobe, inverted.cp.niter = PROBES, 10
-        index.prepend_transform(faiss.NormalizationTransform(width))
-        index.prepend_transform(faiss.CenteringTransform(width))
+        centring = faiss.CenteringTransform(width)
+        centring.this.disown()  # an index from the factory frees its own transforms
+        index.prepend_transform(centring)
         index.train(sample)
         for start in range(0, size, BLOCK):
             block = np.arange(start, min(start + BLOCK, size))
