@@ -46,13 +46,13 @@ def link_points(points: np.ndarray) -> Graph:
         spacing[rows] = distances[:, rank] * np.sqrt(np.pi / (rank + 0.5))
         closest[rows] = distances[:, 1]
     near = links[:, : rank + 1]
-    return Graph(points, links, smoothed(spacing, near, 2), smoothed(closest / spacing, near, 2))
+    return Graph(points, links, _smoothed(spacing, near), _smoothed(closest / spacing, near))
 
 
-def smoothed(lengths: np.ndarray, links: np.ndarray, rounds: int) -> np.ndarray:
+def _smoothed(lengths: np.ndarray, links: np.ndarray) -> np.ndarray:
     """Geometric means over neighbours, so that a stray point takes the scale of the surface beside it."""
     logs = np.log(lengths)
-    for _ in range(rounds):
+    for _ in range(2):
         logs = sum(logs[column] for column in links.T) / links.shape[1]
     return np.exp(logs)
 

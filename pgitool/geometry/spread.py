@@ -5,17 +5,16 @@ parent's links. So the cost is linear, however uneven the density. Only across t
 random sample do two points miss each other.
 """
 
-import heapq
-
 import numpy as np
 
 from pgitool.geometry.charts import EVENNESS, insert_nearest
 from pgitool.geometry.jit import kernel
-from pgitool.geometry.patches import Graph, smoothed
+from pgitool.geometry.patches import Graph
 from pgitool.geometry.vectors import Vector, dot, minus, moved, put, row, squared_distance
 
 CHANCE = 1.5  # spacings within this factor of the usual one are put down to chance, and evened out
 LEASH = (2.1, 0.85)  # spacings that a point may be from its parent, in a random sample and in an even one
+FALL = 0.97  # of the squared gap that is worth filling, from one sweep to the next
 RIVALS = 10  # neighbours that may push a point
 SIGHT = 1.9  # gaps; how far off they may be
 PUSH_RANGE = 1.3  # gaps
@@ -24,7 +23,7 @@ PUSH = 0.55  # share of the overlap that a step removes
 
 def target_gaps(graph: Graph, total: int) -> np.ndarray:
     """The spacing wanted near each point for `total` points: one value, but for real changes of density."""
-    logs = np.log(smoothed(graph.spacing, graph.links, 1))
+    logs = np.log(graph.spacing)
     logs -= np.median(logs)
     gaps = np.exp(logs - np.clip(logs, -np.log(CHANCE), np.log(CHANCE)))
     return gaps * np.sqrt(np.square(graph.spacing / gaps).sum() / total)
@@ -38,12 +37,13 @@ def fill_gaps(
     parents: np.ndarray,
     count: int,
 ) -> np.ndarray:
-    """Rows of `count` candidates, each in turn the farthest, in `gaps`, from `fixed` and from those so far.
+    """Rising rows of `count` candidates, each in turn about the farthest, in `gaps`, from all points so far.
 
-    `fixed` holds one point for each point of the graph.
+    `fixed` holds one point for each point of the graph, and `parents` must be sorted.
     """
-    order, starts = _families(parents, len(gaps))
-    return order[_fill(graph.links, gaps, fixed, candidates[order], starts, count)]
+    starts = np.searchsorted(parents, np.arange(len(gaps) + 1, dtype=parents.dtype))
+    picks, widths = _fill(graph.links, gaps, fixed, candidates, starts, count)
+    return np.sort(picks[np.argpartition(-widths, count - 1)[:count]]) if count else picks
 
 
 def fill_between(graph: Graph, total: int) -> tuple[np.ndarray, np.ndarray]:
@@ -107,8 +107,9 @@ def _fill(
     candidates: np.ndarray,
     starts: np.ndarray,
     count: int,
-) -> np.ndarray:
-    room = np.full(len(candidates), np.inf)  # squared distance to the nearest point taken
+) -> tuple[np.ndarray, np.ndarray]:
+    """At least `count` picks, and the squared width of the gap that each filled."""
+    room = np.full(len(candidates), np.inf)  # squared distance to the nearest point taken; -1 once taken
     radii = _radii(fixed, candidates, starts)
 
     def take(point: Vector, parent: int) -> None:
@@ -121,20 +122,23 @@ def _fill(
 
     for i in range(len(fixed)):
         take(row(fixed, i), i)
-    heap = [(-np.inf, i) for i in range(len(fixed)) if starts[i] < starts[i + 1]]
-    picks, found = np.empty(count, np.int64), 0
-    while found < count:
-        known, family = heap[0]
-        own = room[starts[family] : starts[family + 1]]
-        best = starts[family] + np.argmax(own)
-        now = -room[best] / gaps[family] ** 2
-        if now <= known:  # room only shrinks, so an entry that is still true is the best of all
-            picks[found], room[best] = best, -np.inf
-            found += 1
-            take(row(candidates, best), family)
-            now = -own.max() / gaps[family] ** 2
-        heapq.heapreplace(heap, (now, family))
-    return picks
+    widest = np.full(len(fixed), np.inf)  # room only shrinks, so an old value is an upper bound
+    picks, widths = np.empty(len(candidates), np.int32), np.empty(len(candidates), np.float32)
+    found, least = 0, np.inf
+    while found < count:  # sweeps in memory order at a falling threshold; a heap would jump all over
+        for family in range(len(fixed)):
+            while widest[family] >= least:
+                best, most = 0, -1.0
+                for c in range(starts[family], starts[family + 1]):
+                    if room[c] > most:
+                        best, most = c, room[c]
+                widest[family] = most / gaps[family] ** 2
+                if widest[family] >= least:
+                    picks[found], widths[found], room[best] = best, widest[family], -1.0
+                    found += 1
+                    take(row(candidates, best), family)
+        least = FALL * widest.max()
+    return picks[:found], widths[:found]
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from pu_shapes import sphere
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 
 from pgitool.geometry.charts import locate
 from pgitool.geometry.patches import compact_groups, lay_out, link_points, subgraph, with_margin
@@ -49,15 +49,18 @@ def test_locate_finds_the_nearest_points():
     assert pytest.approx(points[:, None] - graph.points[rows.T], abs=1e-6) == offsets.T
 
 
-def test_filling_gaps_is_farthest_point_sampling():
-    graph, candidates = link_points(even_sphere(100)), sphere(1500, 1)
+def test_filling_gaps_covers_as_well_as_farthest_point_sampling():
+    graph, candidates = link_points(even_sphere(100)), sphere(3000, 1)
+    candidates = candidates[np.argsort(cdist(candidates, graph.points).argmin(1))]
     table = cdist(candidates, graph.points)
-    parents, room, expected = table.argmin(1).astype(np.int32), table.min(1), []
-    for _ in range(200):
-        expected.append(room.argmax())
-        room = np.minimum(room, np.linalg.norm(candidates - candidates[expected[-1]], axis=1))
-    found = fill_gaps(graph, np.ones(100), graph.points, candidates, parents, 200)
-    assert found.tolist() == expected
+    parents, room = table.argmin(1).astype(np.int32), table.min(1)
+    for _ in range(300):
+        room = np.minimum(room, np.linalg.norm(candidates - candidates[room.argmax()], axis=1))
+    picks = fill_gaps(graph, np.ones(100), graph.points, candidates, parents, 300)
+    found = np.concatenate([graph.points, candidates[picks]])
+    assert len(found) == 400
+    assert cdist(candidates, found).min(1).max() < 1.05 * room.max()
+    assert pdist(found).min() > 0.95 * room.max()
 
 
 def test_plane_normals_agree_with_an_eigensolver():

@@ -17,8 +17,8 @@ UNITS = ("radius", "source")
 INPUTS = ("random", "poisson")
 
 MIN_POINTS = 3  # distinct, in an input
-MAX_INPUT_POINTS = 20_000_000
-MAX_OUTPUT_POINTS = 80_000_000
+MAX_INPUT_POINTS = 10_000_000
+MAX_OUTPUT_POINTS = 40_000_000  # about 12 GB
 MAX_NOISE = 1.0
 
 

@@ -88,22 +88,25 @@ def densify(net: Upsampler, graph: Graph, total: int) -> tuple[np.ndarray, np.nd
     points[:count] = graph.points
     surface.project(points[:count], parents[:count].copy(), FINE)
     if total > count:
-        candidates, families = surface.candidates(gaps, total - count)
-        normals, doubt = surface.project(candidates, families, ROUGH)
-        picks = np.sort(fill_gaps(graph, gaps, points[:count], candidates, families, total - count))
-        points[count:], parents[count:], normals = (
-            candidates[picks],
-            families[picks],
-            normals[picks].astype(np.float32),
+        points[count:], parents[count:], normals, doubt = _choose(
+            surface, gaps, points[:count], total - count
         )
-        doubtful = doubt[picks] >= np.quantile(doubt[picks], 1 - DOUBTFUL)
-        del candidates, families
+        doubtful = doubt >= np.quantile(doubt, 1 - DOUBTFUL)
         relax(graph, gaps, points, normals, parents, count, SLIDES[0])
         normals[doubtful] = _settle(surface, points[count:], parents[count:], doubtful, ROUGH)
         relax(graph, gaps, points, normals, parents, count, SLIDES[1])
         _settle(surface, points[count:], parents[count:], doubtful, FINE)
         _settle(surface, points[count:], parents[count:], ~doubtful, ROUGH)
     return points, parents
+
+
+def _choose(surface: LearnedSurface, gaps: np.ndarray, fixed: np.ndarray, count: int) -> list[np.ndarray]:
+    """`count` new points in the widest gaps between `fixed`, with their parents, normals and doubts."""
+    candidates, origins = surface.candidates(gaps, count)
+    parents = origins.copy()
+    normals, doubt = surface.project(candidates, parents, ROUGH)
+    picks = fill_gaps(surface.graph, gaps, fixed, candidates, origins, count)
+    return [candidates[picks], parents[picks], normals[picks].astype(np.float32), doubt[picks]]
 
 
 def _settle(
