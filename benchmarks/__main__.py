@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 QUICK = ("sampling", "encoding", "serving", "upsampling")
-SLOW = ("classification", "papers", "search", "kills", "scale")
+SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale")
 
 
 @click.command()

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pgitool.geometry.shapes import Cloud as Cloud
     from pgitool.geometry.shapes import Mesh as Mesh
     from pgitool.io.read import read_shape as read_shape
+    from pgitool.io.write import write_cloud as write_cloud
     from pgitool.pipeline.encode import encode as encode
     from pgitool.pipeline.sample import sample as sample
     from pgitool.store.inspect import info as info
@@ -27,11 +28,16 @@ if TYPE_CHECKING:
     from pgitool.tasks.paranet import train_paranet as train_paranet
     from pgitool.tasks.pu.compare import compare as compare
     from pgitool.tasks.pu.evaluate import eval_pu as eval_pu
+    from pgitool.tasks.pu.models import load_upsampler as load_upsampler
+    from pgitool.tasks.pu.scores import score_cloud as score_cloud
     from pgitool.tasks.pu.train import train_pu as train_pu
     from pgitool.tasks.pu.upsample import upsample as upsample
     from pgitool.tasks.pu.upsample import upsample_cloud as upsample_cloud
     from pgitool.tasks.search.duplicates import find_duplicates as find_duplicates
     from pgitool.tasks.search.nearest import search as search
+    from pgitool.tasks.seg.evaluate import eval_seg as eval_seg
+    from pgitool.tasks.seg.predict import predict_seg as predict_seg
+    from pgitool.tasks.seg.train import train_seg as train_seg
 
 _HOMES = {
     "Augmentation": "tasks.augment",
@@ -44,21 +50,27 @@ _HOMES = {
     "encode": "pipeline.encode",
     "eval_cls": "tasks.cls.evaluate",
     "eval_pu": "tasks.pu.evaluate",
+    "eval_seg": "tasks.seg.evaluate",
     "find_duplicates": "tasks.search.duplicates",
     "grid_layout": "geometry.layout",
     "info": "store.inspect",
+    "load_upsampler": "tasks.pu.models",
     "open_store": "store.store",
     "predict_cls": "tasks.cls.predict",
+    "predict_seg": "tasks.seg.predict",
     "read_shape": "io.read",
     "sample": "pipeline.sample",
     "sample_shape": "geometry.sampling",
+    "score_cloud": "tasks.pu.scores",
     "search": "tasks.search.nearest",
     "train_cls": "tasks.cls.train",
     "train_paranet": "tasks.paranet",
     "train_pu": "tasks.pu.train",
+    "train_seg": "tasks.seg.train",
     "upsample": "tasks.pu.upsample",
     "upsample_cloud": "tasks.pu.upsample",
     "verify": "store.inspect",
+    "write_cloud": "io.write",
 }
 __all__ = list(_HOMES)
 

@@ -154,6 +154,8 @@ def info(store: Path | None, as_json: bool) -> None:
         + f", {len(found['failed'])} failed"
     )
     say(f"Sampled with {settings.Sampling(**found['sampling']).options()}")
+    if found["parts"]:
+        say("{shapes_with_parts} shapes have part labels, of {parts} parts in all".format(**found))
     for source in found["sources"]:
         say(f"Source: {source}")
     for failure in found["failed"]:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -27,15 +27,18 @@ COMMANDS = {
 }
 TRAIN = {
     "cls": "pgitool.cli.cls:train_cls",
+    "seg": "pgitool.cli.seg:train_seg",
     "pu": "pgitool.cli.pu:train_pu",
     "paranet": "pgitool.cli.paranet:train_paranet",
 }
 EVAL = {
     "cls": "pgitool.cli.cls:eval_cls",
+    "seg": "pgitool.cli.seg:eval_seg",
     "pu": "pgitool.cli.pu:eval_pu",
 }
 PREDICT = {
     "cls": "pgitool.cli.cls:predict_cls",
+    "seg": "pgitool.cli.seg:predict_seg",
 }
 
 
@@ -48,10 +51,7 @@ class LazyGroup(click.Group):
         return list(self.lazy)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.lazy:
-            return None
-        module, name = self.lazy[cmd_name].split(":")
-        return getattr(import_module(module), name)
+        return resolve_name(self.lazy[cmd_name]) if cmd_name in self.lazy else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,6 +1,9 @@
 """Options that mean the same in every command."""
 
+from collections.abc import Callable, Collection
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 import click
 
@@ -22,3 +25,32 @@ epochs = click.option(
     "--epochs", type=click.IntRange(1, MAX_EPOCHS), help="[default: suits the store's size]"
 )
 resume = click.option("--resume", is_flag=True, help="Finish the last unfinished run, with its settings.")
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+pgi = click.option("--pgi", metavar="NAME", help="The encoding.  [default: the last lossless one]")
+
+
+def computing(command: Callable[..., None]) -> Callable[..., None]:
+    return workers(device(as_json(command)))
+
+
+def training(command: Callable[..., None]) -> Callable[..., None]:
+    return epochs(resume(recorded_seed(computing(command))))
+
+
+def model(registry: str, help_text: str) -> Any:
+    """`--model`, checked against the table `module:name`, which needs torch and so is not read for --help."""
+
+    def check(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+        return name and click.Choice(list(resolve_name(registry))).convert(name, option, context)
+
+    return click.option("--model", metavar="NAME", callback=check, help=help_text)
+
+
+def metrics(known: Collection[str]) -> Any:
+    def split(context: click.Context, option: click.Parameter, text: str) -> list[str]:
+        names = [name.strip().lower() for name in text.split(",") if name.strip()]
+        if not names or set(names) - set(known):
+            raise click.BadParameter(f"choose from {','.join(known)}")
+        return names
+
+    return click.option("--metrics", default=",".join(known), show_default=True, callback=split)

@@ -80,6 +80,25 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_c
         click.secho("  ".join(padded).rstrip(), bold=number == 0)
 
 
+def print_predictions(
+    results: Sequence[Any],
+    headers: list[str],
+    rows: Sequence[Sequence[object]],
+    text_columns: int,
+    as_json: bool,
+) -> None:
+    """A table of the files that worked. The others' errors go to stderr, and make the exit code 1."""
+    failures = [result.error for result in results if result.error]
+    for failure in failures:
+        tell(f"Failed: {failure}")
+    if as_json:
+        print_json({"predictions": [vars(result) for result in results]})
+    elif rows:
+        print_table(headers, rows, text_columns)
+    if failures:
+        raise click.exceptions.Exit(1)
+
+
 @contextmanager
 def progress(title: str, total: int, unit: str) -> Iterator[Advance]:
     """A `Progress` with rate and time left: a bar on a terminal, and otherwise a line now and then."""

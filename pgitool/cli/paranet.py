@@ -12,12 +12,7 @@ from pgitool.cli.output import print_run, progress
 @click.command()
 @options.store
 @click.option("--model", type=click.Choice(["dgcnn", "pointnet"]), help="The backbone.  [default: dgcnn]")
-@options.epochs
-@options.resume
-@options.recorded_seed
-@options.workers
-@options.device
-@options.as_json
+@options.training
 def train_paranet(store: Path | None, as_json: bool, **rest: Any) -> None:
     """Pre-train ParaNet's unfolding network, without labels, for `encode --mode off-io`.
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Cloud, Mesh
-from pgitool.io.limits import MAX_COORDINATE, MAX_FACES, MAX_POINTS, check_limit
-from pgitool.io.polygons import triangulate
+from pgitool.geometry.shapes import Cloud, Labels, Listed, Mesh
+from pgitool.io.limits import MAX_COORDINATE, MAX_FACES, MAX_PARTS, MAX_POINTS, check_limit
+from pgitool.io.polygons import polygon_of_triangles, triangulate
 from pgitool.io.problems import damaged
 
 _FLAT = 8 * np.finfo(np.float64).eps  # Relative rounding of a coordinate, with room for the arithmetic.
@@ -35,7 +35,8 @@ def make_mesh(
     )
     if not _has_area(vertices, faces):
         raise ShapeError("no face has any area, so there is no surface; export it again as a mesh or points")
-    return Mesh(vertices, faces)
+    listed = None if sizes is None or all_triangles else Listed(polygon_of_triangles(sizes), len(sizes))
+    return Mesh(vertices, faces, listed)
 
 
 def make_cloud(
@@ -43,10 +44,10 @@ def make_cloud(
 ) -> Cloud:
     """A cloud of the finite `points`. Normals are kept if most have a direction; the others become zero."""
     check_limit(len(points), MAX_POINTS, "points")
-    points = _doubles(points)
+    points, listed = _doubles(points), None
     if not _in_range(points):
         keep = np.isfinite(points).all(axis=1)
-        points = points[keep]
+        points, listed = points[keep], Listed(np.flatnonzero(keep), len(keep))
         normals = None if normals is None else normals[keep]
         colors = None if colors is None else colors[keep]
         if not _in_range(points):
@@ -56,8 +57,22 @@ def make_cloud(
     if points[0].tolist() == points[-1].tolist() and (points == points[0]).all():
         raise ShapeError(f"all {len(points):,} points are the same point; export it again")
     return Cloud(
-        points, None if normals is None else _unit(normals), None if colors is None else _bytes(colors)
+        points,
+        None if normals is None else _unit(normals),
+        None if colors is None else _bytes(colors),
+        listed,
     )
+
+
+def make_labels(column: np.ndarray, names: dict[int, str] | None = None) -> Labels | None:
+    """Part labels from a column of a shape's own file; None if its values cannot be such."""
+    with np.errstate(invalid="ignore"):
+        if not ((column == np.floor(column)) & (column < MAX_PARTS)).all() or not (column >= 0).any():
+            return None
+    numbers = np.maximum(column.astype(np.float64), -1).astype(np.int64)
+    used = np.flatnonzero(np.bincount(numbers + 1)[1:])
+    places = np.where(numbers < 0, -1, np.searchsorted(used, numbers))
+    return Labels(places, [(names or {}).get(number, str(number)) for number in used.tolist()])
 
 
 def _doubles(array: np.ndarray) -> np.ndarray:

@@ -148,7 +148,7 @@ def _guess_extras(table: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | No
     sample = sample[np.isfinite(sample[:, :3]).all(axis=1)]
     # Three columns follow the position or end the row, with perhaps an intensity or a label beside them.
     places = [at for at in dict.fromkeys((3, width - 3, 4, 6, 7)) if at + 3 <= width]
-    normal = next((at for at in places if _are_normals(sample[:, at : at + 3])), None)
+    normal = next((at for at in places if are_normals(sample[:, at : at + 3])), None)
     if width == 7:  # x y z intensity r g b is the PTS layout.
         places.reverse()
     free = [at for at in places if normal is None or abs(at - normal) >= 3]
@@ -157,7 +157,7 @@ def _guess_extras(table: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | No
     return normals, colors
 
 
-def _are_normals(columns: np.ndarray) -> bool:
+def are_normals(columns: np.ndarray) -> bool:
     length = lengths(columns)
     given = length > 0
     if not given.any() or np.mean(np.abs(length[given] - 1) < _UNIT) < 0.95:

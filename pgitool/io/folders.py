@@ -13,6 +13,7 @@ from pgitool.io.kinds import LIST_OR_NOTES, file_kind, folder_kind, is_hidden, s
 from pgitool.io.labels import Labels, read_labels
 from pgitool.io.names import composed, matching_key
 from pgitool.io.read import READERS
+from pgitool.io.shapenet import with_shapenet_lists
 from pgitool.io.splits import read_split_lists, split_named
 
 __all__ = ["Entry", "Listing", "discover", "read_labels"]
@@ -66,7 +67,7 @@ def discover(source: str | Path, labels: LabelRows | None = None) -> Listing:
             labels_file = labels.path.resolve() if isinstance(labels, Labels) else None
             # `train/` and `test/` named as two sources must not be split again at random.
             own = split_named(Path(os.path.normpath(source.absolute())).name)
-            for entry in _walk(source, listing.passed_over, labels_file):
+            for entry in with_shapenet_lists(source, _walk(source, listing.passed_over, labels_file)):
                 listing.entries.append(entry if entry.split or not own else entry._replace(split=own))
         else:
             listing = Listing(source.parent, list(_entries(_Folder(source.parent), source.name)))

@@ -4,6 +4,7 @@ from pgitool.errors import ShapeError
 
 MAX_FILE_BYTES = 8 * 2**30
 MAX_POINTS = 200_000_000  # Points of a cloud or vertices of a mesh; indices fit in int32.
+MAX_PARTS = 4096  # different labels of one shape
 MAX_FACES = 200_000_000
 MAX_CONCAVE_CORNERS = 20_000  # Ear clipping is quadratic at worst. Convex polygons have no limit.
 MAX_PACKED_SHAPES = 5_000_000

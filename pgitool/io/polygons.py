@@ -28,6 +28,12 @@ def triangulate(vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray) ->
     return np.concatenate(triangles)
 
 
+def polygon_of_triangles(sizes: np.ndarray) -> np.ndarray:
+    """The polygon that each triangle of `triangulate` came from."""
+    order = np.argsort(sizes, kind="stable")
+    return np.repeat(order, np.maximum(sizes[order].astype(np.int64) - 2, 0))
+
+
 def _cut(vertices: np.ndarray, rings: np.ndarray) -> np.ndarray:
     """Triangles [P, n - 2, 3] of polygons [P, n]."""
     count, size = rings.shape

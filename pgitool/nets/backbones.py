@@ -33,14 +33,21 @@ class EdgeConv(nn.Module):
         self.k = k
         self.neighbour, self.centre = nn.Conv2d(inputs, outputs, 1, bias=False), nn.Conv2d(inputs, outputs, 1)
 
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        batch, _, count, _ = features.shape
-        places = features[..., 0].mT
-        near = nearest_rows(places, places, min(self.k, count))  # [B, N, k]
-        near = near + count * torch.arange(batch, device=near.device)[:, None, None]
-        values = self.neighbour(features).permute(0, 2, 3, 1).reshape(batch * count, -1)
-        most = F.embedding_bag(near.flatten(0, 1), values, mode="max").view(batch, count, 1, -1)
-        return F.leaky_relu(most.permute(0, 3, 1, 2) + self.centre(features), 0.2)
+    def forward(self, features: torch.Tensor, near: torch.Tensor | None = None) -> torch.Tensor:
+        """`near` is [B, N, k] rows, to use a graph that is already known."""
+        if near is None:
+            places = features[..., 0].mT
+            near = nearest_rows(places, places, min(self.k, places.shape[1]))
+        values = self.neighbour(features)[..., 0].mT.contiguous()  # [B, N, C]
+        with torch.no_grad():  # only each maximum's winner needs a gradient
+            winners = torch.stack(list(map(_winners, values, near)))
+        return F.leaky_relu(values.gather(1, winners).mT[..., None] + self.centre(features), 0.2)
+
+
+def _winners(values: torch.Tensor, near: torch.Tensor) -> torch.Tensor:
+    """For [N, C] values, the [N, C] row of the largest among each row's `near`."""
+    edges = values.index_select(0, near.flatten()).view(len(near), near.shape[1], 1, -1).permute(0, 3, 1, 2)
+    return near.gather(1, F.max_pool2d(edges, (near.shape[1], 1), return_indices=True)[1].flatten(1))
 
 
 class Dgcnn(nn.Module):

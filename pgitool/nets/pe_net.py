@@ -71,6 +71,27 @@ class PeNet(nn.Module):
         return self.head(self.stages(image).flatten(1))
 
 
+class PeNetPoints(nn.Module):
+    """Per-point features for segmentation: each point's own, joined to the shape's vector and category."""
+
+    def __init__(self, categories: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.outputs, self.encoder = 128, PointEmbedding(widths, normals=True)
+        self.shape = nn.Sequential(nn.LayerNorm(widths[-1]), nn.Linear(widths[-1], 128))
+        self.category = nn.Embedding(categories, 128)
+        self.own = nn.Sequential(nn.Linear(6, 64), nn.ReLU(inplace=True), nn.Linear(64, 128))
+        joined = nn.BatchNorm1d(128), nn.ReLU(inplace=True), nn.Linear(128, 128), nn.ReLU(inplace=True)
+        self.joined = nn.Sequential(*joined)
+
+    def forward(
+        self, points: torch.Tensor, counts: torch.Tensor, index: torch.Tensor, category: torch.Tensor
+    ) -> torch.Tensor:
+        # A linear layer on joined vectors is the sum of one on each.
+        whole = self.shape(self.encoder(points, counts)) + self.category(category)
+        joined = self.own(2 * points[..., 0].mT) + 0.3 * whole[:, None]
+        return self.joined(joined.flatten(0, 1)).unflatten(0, joined.shape[:2])
+
+
 class VectorHead(nn.Module):
     """A classifier of cached [B, k] vectors."""
 

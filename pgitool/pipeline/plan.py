@@ -54,10 +54,8 @@ class Plan:
     sources: set[int]  # those of this command; the rows of others stay as they are
 
 
-def split_by_content(content: str, label: int) -> int:
+def split_by_content(content: str) -> int:
     """70 / 10 / 20 by hash, so that identical files stay together and no file's split depends on another."""
-    if label == NONE:
-        return NONE
     share = int(content[:12], 16) / 16**12
     return TRAIN if share < 0.7 else VAL if share < 0.8 else TEST
 
@@ -101,7 +99,7 @@ def _for_training(entry: Entry, want: Wanted) -> bool:
     if want.split is not None or want.label == NONE:
         return want.split in (TRAIN, None)
     try:
-        return split_by_content(content_hash(want.root / want.file, entry.item), want.label) == TRAIN
+        return split_by_content(content_hash(want.root / want.file, entry.item)) == TRAIN
     except ShapeError:
         return False  # its one row will record why
 

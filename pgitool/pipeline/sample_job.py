@@ -4,17 +4,20 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from pgitool.errors import ShapeError, StoreError
 from pgitool.geometry.frames import normalise
-from pgitool.geometry.sampling import sample_shape
-from pgitool.geometry.shapes import Mesh, Shape
+from pgitool.geometry.sampling import Sample, sample_shape
+from pgitool.geometry.shapes import Mesh
 from pgitool.geometry.surface import Surface
+from pgitool.io.parts import LabelFile, find_label_file, read_labels_of, sampled_labels
+from pgitool.io.problems import blaming
 from pgitool.io.read import content_hash, load_shape
 from pgitool.pipeline.plan import Identity, Plan, Wanted, split_by_content, storable
-from pgitool.store.format import Status
+from pgitool.store.format import NONE, Status, write_header
 from pgitool.store.store import Store
 
 
@@ -25,14 +28,15 @@ class SampleJob:
         self.store, self.shard, self.sources = store, shard, plan.sources
         self.identities = plan.rows[store.shapes.span(shard)]
         self.wanted = [identity and plan.wanted.get(identity) for identity in self.identities]
+        self.part_names: dict[int, list[str]] = {}  # of the rows whose `part` still counts within these
         self.outcomes = [""] * len(self.identities)
 
     def parts(self) -> list[Callable[[], int]]:
         table = self.store.shapes
         self.data, self.kept = table.salvage(self.shard)
-        self.had_normals = "normal" in self.data
-        if not self.had_normals:
-            self.data |= table.blank(len(self.kept), ["normal"])
+        self.added = [name for name in table.arrays if name not in self.data]  # optional, and not there yet
+        if self.added:
+            self.data |= table.blank(len(self.kept), self.added)
         files: dict[tuple[Wanted, int], list[int]] = {}
         for row, (identity, want) in enumerate(zip(self.identities, self.wanted, strict=True)):
             if identity and want:
@@ -45,8 +49,10 @@ class SampleJob:
         return [partial(self._sample_file, want, item, rows) for (want, item), rows in files.items()]
 
     def commit(self) -> tuple[Counter[str], list[str]]:
-        if not self.had_normals and not self.data["has_normal"].any():
-            del self.data["normal"]
+        self._number_parts()
+        for name in self.added:
+            if not self.data["has_normal" if name == "normal" else "parts_hash"].astype(bool).any():
+                del self.data[name]
         if not self.kept.all():
             self.store.shapes.write_shard(self.shard, self.data, self.kept)
         shapes = np.flatnonzero(self.data["draw"] == 0)
@@ -56,43 +62,62 @@ class SampleJob:
     def _sample_file(self, want: Wanted, item: int, rows: list[int]) -> int:
         path = want.root / want.file
         try:
-            stored = [self.data["hash"][row] for row in rows if self.data["status"][row] == Status.GOOD]
-            if len(stored) == len(rows) and set(stored) == {content := content_hash(path, item)}:
-                for row in rows:
-                    self._relabel(row, want, content)
-                return len(rows)
-            shape, content = load_shape(path, item)
-            try:
-                self._sample_rows(shape, content, want, rows)
-            except ShapeError as error:
-                raise ShapeError(f"{path}: {error}") from error
+            label_file = find_label_file(path)
+            if all(self._is_current(row, want, label_file) for row in rows):
+                content = content_hash(path, item)
+                if all(self.data["hash"][row] == content for row in rows):
+                    for row in rows:
+                        self._relabel(row, want, content)
+                    return len(rows)
+            self._sample_rows(path, item, label_file, want, rows)
         except (ShapeError, MemoryError) as error:
             cause = str(error) if isinstance(error, ShapeError) else f"{path}: out of memory; try --workers 1"
             for row in rows:
                 self._put(row, "failed", {"status": Status.FAILED, "error": storable(cause)})
         return len(rows)
 
-    def _sample_rows(self, shape: Shape, content: str, want: Wanted, rows: list[int]) -> None:
-        sampling = self.store.sampling
-        prepared = Surface(shape) if isinstance(shape, Mesh) else shape
-        for row in rows:
-            identity = self.identities[row]
-            assert identity is not None
-            sample = sample_shape(prepared, sampling.points, sampling.method, (sampling.seed, identity.draw))
-            xyz, center, scale = normalise(sample.points[: sample.count])
-            values = {"status": Status.GOOD, "hash": content, "up": want.up, **_filing(want, content)}
-            values |= {"center": center, "scale": scale, "area": sample.area, "count": sample.count}
-            values["xyz"] = xyz if sample.count == sampling.points else np.resize(xyz, (sampling.points, 3))
-            digest = hashlib.sha256(bytes([want.up]) + xyz.tobytes())
-            if sample.normals is not None:
-                values |= {"normal": sample.normals, "has_normal": True}
-                digest.update(sample.normals.tobytes())
-            values["digest"] = int.from_bytes(digest.digest()[:8], "little") or 1
-            self._put(row, "sampled", values)
+    def _is_current(self, row: int, want: Wanted, label_file: LabelFile | None) -> bool:
+        """Whether the row can stay if its file is the same. Parts belong to a class, and move with it."""
+        parts = self.data["parts_hash"][row]
+        sources = (label_file.hash,) if label_file else ("", self.data["hash"][row])
+        same_class = not parts or self.data["label"][row] == want.label
+        return self.data["status"][row] == Status.GOOD and parts in sources and same_class
+
+    def _sample_rows(
+        self, path: Path, item: int, label_file: LabelFile | None, want: Wanted, rows: list[int]
+    ) -> None:
+        shape, content = load_shape(path, item)
+        labels, sampling = read_labels_of(shape, label_file), self.store.sampling
+        with blaming(path):
+            prepared = Surface(shape) if isinstance(shape, Mesh) else shape
+            for row in rows:
+                identity = self.identities[row]
+                assert identity is not None
+                sample = sample_shape(
+                    prepared, sampling.points, sampling.method, (sampling.seed, identity.draw)
+                )
+                values = _point_values(sample, want.up) | {"status": Status.GOOD, "hash": content}
+                parts = None if labels is None else sampled_labels(shape, labels, sample)
+                if has_parts := parts is not None and bool((parts >= 0).any()):
+                    values |= {"part": parts, "parts_hash": label_file.hash if label_file else content}
+                self._put(row, "sampled", values | _filing(want, content, has_parts))
+                if labels and has_parts:
+                    self.part_names[row] = labels.names
+
+    def _number_parts(self) -> None:
+        """Give the new rows' parts the store's numbers, in an order that no thread's timing affects."""
+        parts = self.store.header["parts"]
+        numbers, before = {(part["class"], part["name"]): at for at, part in enumerate(parts)}, len(parts)
+        for row, names in sorted(self.part_names.items()):
+            found = [numbers.setdefault((int(self.data["label"][row]), name), len(numbers)) for name in names]
+            self.data["part"][row] = np.array([*found, NONE])[self.data["part"][row]]
+        parts += [{"class": label, "name": name} for label, name in list(numbers)[before:]]
+        if len(parts) > before:
+            write_header(self.store.path, self.store.header)
 
     def _relabel(self, row: int, want: Wanted, content: str) -> None:
         self.outcomes[row] = "unchanged"
-        for name, value in _filing(want, content).items():
+        for name, value in _filing(want, content, bool(self.data["parts_hash"][row])).items():
             if self.data[name][row] != value:
                 self.data[name][row], self.kept[row], self.outcomes[row] = value, False, "relabelled"
 
@@ -113,9 +138,22 @@ class SampleJob:
         values = values | (identity._asdict() if identity else {})
         for name, column in self.data.items():
             column[row] = values.get(name, self.store.shapes.arrays[name].column.fill)
+        self.part_names.pop(row, None)
         self.kept[row], self.outcomes[row] = False, outcome
 
 
-def _filing(want: Wanted, content: str) -> dict[str, object]:
-    split = split_by_content(content, want.label) if want.split is None else want.split
-    return {"label": want.label, "split": split}
+def _point_values(sample: Sample, up: int) -> dict[str, object]:
+    xyz, center, scale = normalise(sample.points[: sample.count])
+    values: dict[str, object] = {"center": center, "scale": scale, "area": sample.area, "count": sample.count}
+    values["xyz"] = xyz if sample.count == len(sample.points) else np.resize(xyz, sample.points.shape)
+    digest = hashlib.sha256(bytes([up]) + xyz.tobytes())
+    if sample.normals is not None:
+        values |= {"normal": sample.normals, "has_normal": True}
+        digest.update(sample.normals.tobytes())
+    return values | {"up": up, "digest": int.from_bytes(digest.digest()[:8], "little") or 1}
+
+
+def _filing(want: Wanted, content: str, has_parts: bool) -> dict[str, object]:
+    """A shape with neither class nor parts is in no split, unless it was given one."""
+    unsplit = split_by_content(content) if has_parts or want.label != NONE else NONE
+    return {"label": want.label, "split": unsplit if want.split is None else want.split}

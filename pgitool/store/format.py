@@ -70,6 +70,7 @@ def shape_columns(points: int) -> list[Column]:
         Column("shapes/status", np.uint8),
         Column("shapes/error", str, ""),
         Column("shapes/hash", str, ""),
+        Column("shapes/parts_hash", str, "", optional=True),
         Column("shapes/digest", np.uint64),
         Column("shapes/label", np.int32, NONE),
         Column("shapes/split", np.int8, NONE),
@@ -81,7 +82,7 @@ def shape_columns(points: int) -> list[Column]:
         Column("shapes/has_normal", np.bool_, False),
         Column("points/xyz", np.float32, 0.0, (points, 3)),
         Column("points/normal", np.float32, 0.0, (points, 3), optional=True),
-        Column("points/part", np.int16, NONE, (points,), optional=True),
+        Column("points/part", np.int32, NONE, (points,), optional=True),
     ]
 
 

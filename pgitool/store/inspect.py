@@ -62,6 +62,8 @@ def info(store: Store | str | os.PathLike[str] | None = None) -> dict[str, Any]:
         "failed": store.read(["error"], failed)["error"].tolist(),
         "splits": by_split(shapes),
         "classes": {name: by_split(shapes & (rows["label"] == n)) for n, name in enumerate(store.classes)},
+        "parts": len(store.header["parts"]),
+        "shapes_with_parts": int((shapes & (rows["parts_hash"] != "")).sum()),
         "encodings": encodings,
     }
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shlex
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,20 @@ from pgitool.store.arrays import read_bytes
 from pgitool.store.format import Rows, Status, encoded_columns, read_header, shape_columns
 from pgitool.store.table import Table
 
-SUMMARY = ["name", "source", "item", "draw", "status", "hash", "digest", "label", "split", "up", "count"]
+SUMMARY = [
+    "name",
+    "source",
+    "item",
+    "draw",
+    "status",
+    "hash",
+    "parts_hash",
+    "digest",
+    "label",
+    "split",
+    "up",
+    "count",
+]
 
 
 class Store:
@@ -92,6 +106,16 @@ class Store:
     def encoding(self, name: str) -> Encoding:
         """The settings of the images `pgi/<name>` or the vectors `embeddings/<name>`."""
         return Encoding(**self._encoding_header(name)["settings"])
+
+    def provenance(self, name: str | None) -> dict[str, Any]:
+        """What a run records to prepare new shapes as these were, with the encoding `name` or none."""
+        encoding = None if name is None else self.encoding(name)
+        made = {
+            "pgi": name,
+            "encoding": encoding and asdict(encoding),
+            "encoder": encoding and encoding.weights,
+        }
+        return {"sampling": asdict(self.sampling), "up": self.common_up, **made}
 
     def encoded_table(self, name: str) -> Table:
         header = self._encoding_header(name)

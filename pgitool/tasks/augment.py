@@ -9,6 +9,13 @@ import torch.nn.functional as F
 NOISE_TABLE = 4093  # random values a shape; points that share one by chance only move alike
 
 
+def rearranged(images: torch.Tensor) -> torch.Tensor:
+    """Flip and transpose the last two axes at random."""
+    down, across, transpose = torch.randint(2, (3,)).tolist()
+    images = images.flip([-2] * down + [-1] * across)
+    return images.mT if transpose else images
+
+
 @dataclass(frozen=True)
 class Augmentation:
     """Call it on [B, 3, H, W] images, z up; three more channels are normals. It uses torch's generator."""
@@ -17,6 +24,7 @@ class Augmentation:
     shift: float = 0.05  # along each axis, at most
     mirror: bool = False  # x and y, each half of the time
     rearrange: bool = True  # flip and transpose the image, which moves no point
+    turn: float = 0.0  # share of the shapes that are rotated, about any axis by any angle
     jitter: float = 0.0  # standard deviation of the noise on each point
     dropout: float = 0.0  # share of a shape's points, at most, that become copies of its first
 
@@ -26,12 +34,21 @@ class Augmentation:
         if self.mirror:
             scale[:, :2] = scale[:, :2].copysign(sign[:, :2])
         if self.rearrange and images.shape[3] > 1:  # a column of points has its real ones first
-            down, across, transpose = torch.randint(2, (3,)).tolist()
-            images = images.flip([2] * down + [3] * across)
-            images = images.transpose(2, 3) if transpose else images
+            images = rearranged(images)
+        if self.turn:
+            images = self._turn(images)
         xyz = self._disturb(images[:, :3]) if self.jitter or self.dropout else images[:, :3]
         xyz = torch.addcmul(shift * self.shift, xyz.contiguous(), scale)
         return xyz if images.shape[1] == 3 else torch.cat([xyz, F.normalize(images[:, 3:] / scale)], dim=1)
+
+    def _turn(self, images: torch.Tensor) -> torch.Tensor:
+        batch, device = len(images), images.device
+        q, r = torch.linalg.qr(torch.randn(batch, 3, 3, device=device))
+        turns = q * r.diagonal(dim1=1, dim2=2).sign()[:, None]  # uniform among rotations and reflections
+        turns = turns * turns.det()[:, None, None]
+        chosen = torch.rand(batch, 1, 1, device=device) < self.turn
+        turns = torch.where(chosen, turns, torch.eye(3, device=device))
+        return (turns[:, None] @ images.reshape(batch, images.shape[1] // 3, 3, -1)).view(images.shape)
 
     def _disturb(self, xyz: torch.Tensor) -> torch.Tensor:
         """Jitter and drop points. Chance is looked up by a pixel's value, so a point's pixels stay equal."""

@@ -83,6 +83,10 @@ class Run:
         """The pre-trained weights that the run's inputs pass through, if there are any."""
         return Weights.read(self.encoder_file) if self.settings.get("encoder") else None
 
+    def keep_encoder(self, encoder: Weights | None) -> None:
+        if encoder is not None:
+            write_whole(self.encoder_file, encoder.data)
+
     def update(self, **changes: Any) -> None:
         self.record |= changes
         write_whole(self.folder / "run.json", json.dumps(self.record, indent=2).encode())
@@ -97,12 +101,16 @@ def load_weights(model: torch.nn.Module, file: Path) -> None:
 
 
 def describe_rows(store: Store, rows: np.ndarray) -> bytes:
-    """The content of `trained-as.txt`: for each row its digest, a hash of its identity, and its label."""
-    columns = (store.summary[name][rows].tolist() for name in ("digest", "label", "source", "name", "item"))
-    return "".join(
-        f"{digest:016x} {hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]} {label}\n"
-        for digest, label, *identity in zip(*columns, strict=True)
-    ).encode()
+    """The content of `trained-as.txt`: for each row its digest, a hash of its identity, and its labels."""
+    columns = (
+        store.summary[name][rows].tolist()
+        for name in ("digest", "label", "parts_hash", "source", "name", "item")
+    )
+    lines = []
+    for digest, label, parts, *identity in zip(*columns, strict=True):
+        who = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+        lines.append(f"{digest:016x} {who} {label}{'/' * bool(parts)}{parts[:16]}\n")
+    return "".join(lines).encode()
 
 
 def runs_of(task: str, store: Store | None, runs: Path = RUNS) -> list[Run]:

@@ -1,12 +1,14 @@
 """Stanford PLY: meshes and clouds, in text or either byte order."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Shape
-from pgitool.io.checks import make_mesh
+from pgitool.geometry.shapes import Labels, Shape
+from pgitool.io.checks import make_labels, make_mesh
 from pgitool.io.columns import named_cloud, require_positions
 from pgitool.io.formats.ply_body import BinaryRecords, Lists, TextRecords
 from pgitool.io.formats.ply_header import parse_header
@@ -28,8 +30,22 @@ def read(data: bytes, path: Path) -> Shape:
     elif "tristrips" in elements:
         corners, sizes = _strips(*_corners(elements["tristrips"])), None
     else:
-        return named_cloud(names, vertex.scalars)
-    return make_mesh(vertex.scalars(require_positions(names)), corners, sizes)
+        return replace(named_cloud(names, vertex.scalars), labels=_labels(vertex, data))
+    mesh = make_mesh(vertex.scalars(require_positions(names)), corners, sizes)
+    labels = _labels(elements["face"], data) if "face" in elements else None
+    if labels is None and (labels := _labels(vertex, data)):
+        labels = labels._replace(on_vertices=True)
+    return replace(mesh, labels=labels)
+
+
+def _labels(records: Records, data: bytes) -> Labels | None:
+    """The property `label`, with the names that comments such as `comment part 3 wing` give."""
+    for at, field in enumerate(records.properties):
+        if field.name == "label" and field.length is None:
+            comments = re.findall(rb"comment part (\d{1,9}) ([^\r\n]+)", data[: parse_header(data).end])
+            names = {int(number): name.decode(errors="replace").strip() for number, name in comments}
+            return make_labels(records.scalars([at])[:, 0], names)
+    return None
 
 
 def _elements(data: bytes) -> dict[str, Records]:

@@ -1,13 +1,15 @@
 """Text with one point a line: XYZ, PTS, CSV and their kin."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Shape
-from pgitool.io.columns import named_cloud, unnamed_cloud
+from pgitool.io.checks import make_labels
+from pgitool.io.columns import are_normals, named_cloud, unnamed_cloud
 from pgitool.io.formats.table_layout import Layout, find_layout
 from pgitool.io.problems import check_complete, cut_off
 from pgitool.io.text import Rows, scan
@@ -38,7 +40,17 @@ def read(data: bytes, path: Path) -> Shape:
     if (odd := rows.widths != width).any():
         found = rows.widths[odd.argmax()]
         rows.refuse(odd, f"has {found} value{'s' * int(found != 1)} where most lines have {width}")
-    return named_cloud(names, rows.columns) if 0 < len(names) <= width else _unnamed(rows, width)
+    if 0 < len(names) <= width:
+        return named_cloud(names, rows.columns)
+    cloud = _unnamed(rows, width)
+    # ShapeNetPart's rows: a point, its normal and its part.
+    if width == 7 and path.suffix.lower() in (".txt", ".pts") and _normals_follow(rows):
+        return replace(cloud, labels=make_labels(rows.values[6::7]))
+    return cloud
+
+
+def _normals_follow(rows: Rows) -> bool:
+    return not _is_row_name(rows) and are_normals(rows.values.reshape(-1, 7)[:: len(rows) // 4096 + 1, 3:6])
 
 
 def _point_rows(rows: Rows, layout: Layout) -> Rows:

@@ -1,6 +1,5 @@
 """`pgitool eval cls`."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -8,19 +7,19 @@ import numpy as np
 from pgitool.devices import pick_device, torch_threads
 from pgitool.errors import PgiError
 from pgitool.report import Progress, log, silent
-from pgitool.settings import Sampling
-from pgitool.store.store import Store, open_store
-from pgitool.tasks.cls.model import classify, load_classifier, make_dataset, require_encoding, require_labels
+from pgitool.store.store import open_store
+from pgitool.tasks.cls.model import classify, load_classifier, make_dataset, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
-from pgitool.tasks.runs import Run, finished_run
+from pgitool.tasks.dataset import StoreLike
 from pgitool.tasks.splits import labelled_rows
+from pgitool.tasks.testing import RunLike, require_run, unseen_rows
 
 CONFUSED_PAIRS = 10
 
 
 def eval_cls(
-    store: Store | str | os.PathLike[str] | None = None,
-    run: Run | str | os.PathLike[str] | None = None,
+    store: StoreLike = None,
+    run: RunLike = None,
     *,
     workers: int | None = None,
     device: str | None = None,
@@ -32,29 +31,8 @@ def eval_cls(
     """
     store, target = open_store(store), pick_device(device)
     require_labels(store)
-    found = finished_run("cls", store, run.folder if isinstance(run, Run) else run)
-    if found is None:
-        raise PgiError(
-            f"runs/ has no finished classifier for {store.path}; "
-            f"run `pgitool train cls {store.quoted}`, or name a run with --run"
-        )
-    require_encoding(store, found)
-    if found.settings["encoding"]:
-        log.info("Using the encoding %s, as the run did", found.settings["pgi"])
-    trained = Sampling(**found.settings["sampling"])
-    if (trained.points, trained.method) != (store.sampling.points, store.sampling.method):
-        log.warning("The run was trained on points sampled otherwise, with %s", trained.options())
-
-    rows = labelled_rows(store, "test")
-    if not len(rows):
-        raise PgiError(
-            f"{store.path} has no labelled test shapes; add files as <class>/test/<file>, "
-            "then run `pgitool sample` and `pgitool encode` again"
-        )
-    seen = found.has_seen(store, rows)
-    if seen.all():
-        raise PgiError(f"{found.folder} has seen every test shape of {store.path}; test it on others")
-    dataset = make_dataset(store, rows[~seen], found.settings)
+    found, rows = require_run("cls", store, run), labelled_rows(store, "test")
+    dataset = make_dataset(store, unseen_rows(store, found, rows), found.settings)
 
     # Classes that the run never saw come last, and count as mistakes.
     known: list[str] = found.settings["classes"]
@@ -72,7 +50,7 @@ def eval_cls(
     return {
         **accuracies(confusion),
         "shapes": len(dataset),
-        "left_out": int(seen.sum()),
+        "left_out": len(rows) - len(dataset),
         "run": str(found.folder),
         "model": found.settings["model"],
         "variant": found.settings["variant"],

@@ -1,7 +1,6 @@
 """What training, scoring and prediction share: a run's network and its inputs."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -74,17 +73,3 @@ def require_labels(store: Store) -> None:
             f"{store.path} has no labels; put the files in a folder for each class, or list them with "
             "--labels FILE.csv, and run `pgitool sample` again"
         )
-
-
-def require_encoding(store: Store, run: Run) -> None:
-    """Refuse a store that lacks the kind of image or vector that `run` was trained on."""
-    if run.settings["encoding"] is None:
-        return
-    name, needed = run.settings["pgi"], Encoding(**run.settings["encoding"])
-    exists = name in store.encodings + store.embeddings
-    if not exists or replace(store.encoding(name), seed=needed.seed) != needed:
-        command = (
-            f"pgitool encode {store.quoted} {needed.options(name, run.encoder_file)}"
-            + " --overwrite" * exists
-        )
-        raise PgiError(f"{store.path} lacks the encoding that {run.folder} was trained on; run `{command}`")

@@ -1,27 +1,23 @@
 """`pgitool predict cls`."""
 
-import os
-from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from pgitool.devices import pick_device
-from pgitool.encoders import Encode, load_encoder
-from pgitool.errors import PgiError, ShapeError
-from pgitool.io.folders import discover
+from pgitool.encoders import Encode
+from pgitool.errors import ShapeError
 from pgitool.pipeline.jobs import worker_count
-from pgitool.pipeline.query import upright_cloud
+from pgitool.pipeline.query import read_query
 from pgitool.report import Progress, silent
-from pgitool.settings import Encoding, Sampling
+from pgitool.settings import Sampling
 from pgitool.tasks.cls.model import load_classifier, logits_of
 from pgitool.tasks.dataset import Batch
-from pgitool.tasks.runs import Run, finished_run
+from pgitool.tasks.prediction import Files, Named, encoder_of, shapes_in
+from pgitool.tasks.testing import RunLike, require_run
 
 FILES_AT_ONCE = 32
 
@@ -36,8 +32,8 @@ class Prediction:
 
 
 def predict_cls(
-    files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
-    run: Run | str | os.PathLike[str] | None = None,
+    files: Files,
+    run: RunLike = None,
     *,
     up: str | None = None,
     workers: int | None = None,
@@ -48,31 +44,22 @@ def predict_cls(
 
     A file that cannot be read stops nothing: its prediction has an `error`.
     """
-    found = finished_run("cls", None, run.folder if isinstance(run, Run) else run)
-    if found is None:
-        raise PgiError("runs/ has no finished classifier; run `pgitool train cls`, or name a run with --run")
+    found = require_run("cls", None, run)
     settings, model = found.settings, load_classifier(found, pick_device(device))
-    sampling, encoding = (
-        Sampling(**settings["sampling"]),
-        settings["encoding"] and Encoding(**settings["encoding"]),
-    )
-    shapes = list(_shapes([files] if isinstance(files, str | os.PathLike) else files))
+    sampling, shapes = Sampling(**settings["sampling"]), list(shapes_in(files))
     predictions: list[Prediction] = []
     with (
-        load_encoder(encoding.mode).prepared(sampling.points, encoding, device, found.encoder())
-        if encoding
-        else nullcontext() as encode,
+        encoder_of(found, device) as encode,
         ThreadPoolExecutor(worker_count(workers)) as pool,
         progress("Classifying", len(shapes), "shapes") as advance,
     ):
 
-        def prepare(shape: tuple[Path, int]) -> Batch | ShapeError:
-            if shape[0].is_dir():
-                return ShapeError(f"{shape[0]}: no shapes in this folder; name meshes or clouds")
+        def prepare(shape: Named) -> Batch | ShapeError:
             try:
-                return _inputs(upright_cloud(*shape, sampling, up or settings["up"]), sampling.points, encode)
+                query = read_query(shape.path, shape.item, sampling, up or settings["up"])
             except ShapeError as error:
                 return error
+            return _inputs(query.upright, sampling.points, encode)
 
         pending = iter(shapes)
         while some := list(islice(pending, FILES_AT_ONCE)):
@@ -80,7 +67,7 @@ def predict_cls(
             good = [result for result in results if not isinstance(result, ShapeError)]
             batch = tuple(map(torch.stack, zip(*good, strict=True)))
             chances = iter(logits_of(model, [batch]).softmax(dim=1).tolist() if good else [])
-            for (path, item), result in zip(some, results, strict=True):
+            for (path, item, _), result in zip(some, results, strict=True):
                 if isinstance(result, ShapeError):
                     predictions.append(Prediction(str(path), item, error=str(result)))
                     continue
@@ -90,15 +77,6 @@ def predict_cls(
                 predictions.append(Prediction(str(path), item, ranked[0][0], dict(ranked)))
             advance(len(some))
     return predictions
-
-
-def _shapes(files: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[Path, int]]:
-    for path in map(Path, files):
-        listing = discover(path) if path.exists() else None
-        if listing is not None and listing.entries:
-            yield from ((listing.root / entry.name, entry.item) for entry in listing.entries)
-        else:
-            yield path, 0  # reading it will say what is wrong
 
 
 def _inputs(cloud: np.ndarray, points: int, encode: Encode | None) -> Batch:

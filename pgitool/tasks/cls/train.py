@@ -8,17 +8,17 @@ import torch
 
 from pgitool.devices import pick_device, torch_threads
 from pgitool.errors import PgiError
-from pgitool.files import write_whole
 from pgitool.nets.paranet import Joint
 from pgitool.report import Progress, log, silent
 from pgitool.store.format import NONE
 from pgitool.store.store import Store, open_store
-from pgitool.tasks.cls.model import build_classifier, classify, make_dataset, require_encoding, require_labels
+from pgitool.tasks.cls.model import build_classifier, classify, make_dataset, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix
 from pgitool.tasks.cls.settings import resolve_settings
 from pgitool.tasks.dataset import Batch, StoreLike
 from pgitool.tasks.runs import Run, resumable_run, start_run
 from pgitool.tasks.splits import among, labelled_rows
+from pgitool.tasks.testing import require_encoding
 from pgitool.tasks.trainer import Schedule, fit, hidden_matrices
 from pgitool.weights.files import Weights
 
@@ -52,8 +52,7 @@ def train_cls(
         settings, encoder = resolve_settings(store, model, pgi, epochs, seed, joint)
         task = Classification(store, settings, encoder)
         run = start_run("cls", store, settings, store.summary["hash"][rows].tolist(), rows)
-        if encoder is not None:
-            write_whole(run.encoder_file, encoder.data)
+        run.keep_encoder(encoder)
     log.info("%d shapes train and %d validate", len(task.train), len(task.val))
     with torch_threads(workers):
         fit(task, run, Schedule(**run.settings["schedule"]), target, progress)

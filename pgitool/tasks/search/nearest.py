@@ -8,7 +8,7 @@ import numpy as np
 
 from pgitool.encoders import load_encoder
 from pgitool.errors import PgiError
-from pgitool.pipeline.query import upright_cloud
+from pgitool.pipeline.query import read_query
 from pgitool.report import Progress, silent
 from pgitool.settings import MAX_RESULTS, check_range
 from pgitool.store.store import Store, open_store
@@ -48,7 +48,7 @@ def _file_vector(library: Library, path: Path, up: str | None, device: str | Non
     from pgitool.weights.files import stored_weights  # a search by name needs no torch
 
     store, encoding = library.store, library.store.encoding(library.name)
-    cloud = upright_cloud(path, 0, store.sampling, up or store.common_up)
+    cloud = read_query(path, 0, store.sampling, up or store.common_up).upright
     weights = stored_weights(store, library.name)
     with load_encoder(encoding.mode).prepared(len(cloud), encoding, device, weights) as encode:
         return encode([cloud])[0][0]

@@ -1,0 +1,89 @@
+"""The part segmentation commands."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pgitool.cli import options
+from pgitool.cli.output import print_json, print_predictions, print_run, print_table, progress, say
+
+METRICS = {"accuracy": "Point accuracy", "instance_miou": "Instance mIoU", "class_miou": "Class mIoU"}
+
+
+@click.command()
+@options.store
+@options.model("pgitool.nets.segmenters:SEGMENTERS", "window-unet (default) or pe-net.")
+@options.pgi
+@options.training
+def train_seg(store: Path | None, as_json: bool, **rest: Any) -> None:
+    """Train one part segmenter for all categories, into a folder under runs/.
+
+    \b
+    Example:
+      pgitool sample meshes/ out.zarr --draws 6
+      pgitool encode
+      pgitool train seg
+    """
+    from pgitool.tasks.seg.train import train_seg
+
+    run = train_seg(store, progress=progress, **rest)
+    print_run(run.folder, run.history[-1], as_json)
+
+
+@click.command()
+@options.store
+@options.run
+@options.metrics(METRICS)
+@options.computing
+def eval_seg(store: Path | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
+    """Score a segmenter on a store's test shapes.
+
+    \b
+    Example:
+      pgitool eval seg out.zarr
+    """
+    from pgitool.tasks.seg.evaluate import eval_seg
+
+    result = eval_seg(store, progress=progress, **rest)
+    if as_json:
+        print_json({key: value for key, value in result.items() if key in metrics or key not in METRICS})
+        return
+    categories = result["categories"].items()
+    rows = [
+        [name, c["shapes"], f"{c['accuracy']:.1%}", f"{c['instance_miou']:.1%}"] for name, c in categories
+    ]
+    print_table(["category", "shapes", "accuracy", "mIoU"], rows)
+    say("")
+    for key, why in (
+        ("left_out", "that the run was trained on"),
+        ("unknown_category", "of categories new to it"),
+    ):
+        if result[key]:
+            say(f"Left out {result[key]} test shapes {why}")
+    scores = ", ".join(f"{METRICS[name]} {result[name]:.2%}" for name in metrics)
+    say(f"{scores} on {result['shapes']} shapes")
+
+
+@click.command()
+@options.files
+@options.run
+@click.option("--category", metavar="NAME", help="The files' category.  [default: from their folders]")
+@click.option(
+    "--output", type=options.PATH, default="parts", show_default=True, metavar="DIR", help="For the results."
+)
+@click.option("--overwrite", is_flag=True, help="Replace results that exist.")
+@options.up
+@options.computing
+def predict_seg(files: tuple[Path, ...], as_json: bool, **rest: Any) -> None:
+    """Label every face or point of meshes or clouds; write a coloured PLY and a label file for each.
+
+    \b
+    Example:
+      pgitool predict seg new/plane.obj --category Airplane
+    """
+    from pgitool.tasks.seg.predict import predict_seg
+
+    results = predict_seg(files, progress=progress, **rest)
+    rows = [[r.file, r.category, r.coloured, r.labels] for r in results if not r.error]
+    print_predictions(results, ["file", "category", "coloured", "labels"], rows, 4, as_json)
