@@ -41,7 +41,8 @@ def ply(on):
     header = (
         "ply\nformat ascii 1.0\nelement vertex 10\nproperty float x\nproperty float y\nproperty float z\n"
     )
-    header += f"{label.get('vertex', '')}element face 3\nproperty list uchar int vertex_indices\n{label.get('face', '')}"
+    header += f"{label.get('vertex', '')}element face 3\n"
+    header += f"property list uchar int vertex_indices\n{label.get('face', '')}"
     rows = {"vertex": VERTICES.splitlines(), "face": FACES.splitlines()}
     marks = {"vertex": "5557777000", "face": "570"}[on]
     rows[on] = [f"{row} {mark}" for row, mark in zip(rows[on], marks, strict=True)]

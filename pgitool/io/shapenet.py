@@ -31,7 +31,7 @@ def _class_names(file: Path) -> dict[str, str]:
 
 def _splits(folder: Path) -> dict[tuple[str, ...], str]:
     """By synset and stem, from lists of `shape_data/<synset>/<stem>`. Test wins where lists disagree."""
-    splits = {}
+    splits: dict[tuple[str, ...], str] = {}
     for split in SPLITS:
         for file in sorted(folder.glob("[!.]*.json")):
             if split_mentioned(file.stem) == split:

@@ -35,7 +35,7 @@ def write_label_file(path: Path, labels: Labels) -> None:
 
 
 def write_coloured(path: Path, shape: Shape, labels: Labels) -> None:
-    """Binary PLY in source coordinates. Each triangle, or a cloud's each point, has a colour and a `label`."""
+    """Binary PLY in source coordinates. Each triangle or cloud point has a colour and a `label`."""
     parts = labels.values if shape.listed is None else labels.values[shape.listed.rows]
     numbers = (
         [int(name) for name in labels.names] if _numbered(labels.names) else list(range(len(labels.names)))

@@ -50,8 +50,9 @@ class SampleJob:
 
     def commit(self) -> tuple[Counter[str], list[str]]:
         self._number_parts()
+        normals, parts = self.data["has_normal"].any(), (self.data["parts_hash"] != "").any()
         for name in self.added:
-            if not self.data["has_normal" if name == "normal" else "parts_hash"].astype(bool).any():
+            if not (normals if name == "normal" else parts):
                 del self.data[name]
         if not self.kept.all():
             self.store.shapes.write_shard(self.shard, self.data, self.kept)
