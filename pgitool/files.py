@@ -1,11 +1,17 @@
 """Writing that survives a kill, and locks that die with their process."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pgitool.errors import PgiError
+
+Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def as_paths(files: Files) -> list[Path]:
+    return [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
 
 
 def write_whole(path: Path, data: bytes) -> None:

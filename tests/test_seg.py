@@ -59,6 +59,11 @@ def ply(on):
         ({"m/a.off": OFF, "m/a_labels.txt": "e\n2\n"}, ["-", "e", "-"]),
         ({"m/a.off": OFF, "m/a_labels.txt": "5\n7\n0\n"}, ["5", "7", "0"]),
         ({"m/a.off": OFF, "m/a.seg": "5\n7.0e0\n-1\n\n"}, ["5", "7", "-"]),
+        ({"m/a.off": OFF, "m/a_Labels.txt": "label\n1\n2\n1\n"}, ["1", "2", "1"]),
+        ({"m/a.off": OFF, "m/a_labels.txt": "# parts\ntop\nleg\ntop\n"}, ["top", "leg", "top"]),
+        ({"m/a.off": OFF, "m/a_labels.txt": "leg\n1.0 3.0\n"}, ["leg", "-", "leg"]),
+        ({"m/a.off": OFF, "m/a.off.seg": "[5, 7, 0]"}, ["5", "7", "0"]),
+        ({"m/a.ply": ply("face").replace("9 0\n", "9 65535\n")}, ["5", "7", "-"]),
         ({"m/a.off": OFF, "m/a.seg": "5 7 0"}, ["5", "7", "0"]),
         ({"m/a.off": OFF, "m/a.seg": "\n".join("5557777000")}, ["5", "7", "0"]),
         ({"m/a.ply": ply("face")}, ["5", "7", "0"]),
@@ -78,6 +83,8 @@ def test_part_labels_follow_the_files_own_faces_and_points(files, expected):
         ("a.seg", "1\n2\n", "2 labels, but its shape has 3 faces and 10 vertices"),
         ("a.seg", "1\n2.5\n1\n", "whole numbers"),
         ("a.seg", "", "empty"),
+        ("a.seg", "0.0 1.0\n1.0 1.0\n2.0 0.0\n", "one label a line"),
+        ("a_labels.txt", "leg\n1-3\n", "whole numbers"),
         ("a_labels.txt", "leg\n0 1\n", "faces 1 to 3"),
         ("a_labels.txt", "leg\n1 2\nseat\n2\n", "two parts"),
     ],
@@ -127,6 +134,8 @@ def test_shapenet_part(layout):
     store = open_store()
     assert (store.classes, store.summary["split"].tolist()) == (["Airplane", "Bag"], [2, 1, 0])
     assert len(store.header["parts"]) == 6
+    assert pgitool.sample("s/02691156", "one.zarr").classes == ["Airplane"]
+    assert open_store("one.zarr").summary["split"].tolist() == [2, 1]
 
 
 def test_scores_by_hand():
@@ -204,9 +213,11 @@ def test_from_labelled_meshes_to_coloured_parts_and_back(command):
     assert (set(names[0]), "side" in names[1], names[1].tolist()) == ({"4", "9"}, True, names[2].tolist())
 
     assert "--overwrite" in command("predict", "seg", "m/box/test/6.off", code=1).stderr
+    for inputs in (("m", "--output", "m"), ("m/box/test/6.off", "--output", "m/box/test")):
+        assert "apart from the inputs" in command("predict", "seg", *inputs, "--overwrite", code=1).stderr
     write({"quads.off": OFF, "cloud.xyz": "nan nan nan\n" + VERTICES})
     assert "--category, one of box, rod" in command("predict", "seg", "quads.off", code=1).stderr
-    command("predict", "seg", "quads.off", "cloud.xyz", "--category", "box")
+    command("predict", "seg", "quads.off", "cloud.xyz", "--category", "Box")
     assert len(np.loadtxt("parts/quads.seg")) == 3
     assert (np.loadtxt("parts/cloud.seg") < 0).tolist() == [True] + [False] * 10
     command("train", "seg", "3.zarr", "--model", "pe-net", "--epochs", 1)

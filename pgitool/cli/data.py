@@ -52,7 +52,10 @@ def sample(sources: tuple[Path, ...], store: Path, skip_bad: bool, as_json: bool
 
     report = sample(sources, store, progress=progress, **rest)
     if report.passed_over:
-        tell("Passed over: " + ", ".join(f"{count} {kind}" for kind, count in report.passed_over.items()))
+        tell(
+            "Passed over, as they are not shapes: "
+            + ", ".join(f"{count} {kind}" for kind, count in report.passed_over.items())
+        )
     for failure in report.failed:
         tell(f"Failed: {failure}")
     if as_json:
@@ -61,7 +64,9 @@ def sample(sources: tuple[Path, ...], store: Path, skip_bad: bool, as_json: bool
         counts = {name: getattr(report, name) for name in ("sampled", "unchanged", "relabelled", "removed")}
         counts["failed"] = len(report.failed)
         done = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
-        say(f"{store}: {done}; {len(report.classes) or 'no'} classes")
+        expected = report.with_parts or "part labels" in report.passed_over
+        parts = f"; {report.with_parts} shapes have part labels" if expected else ""
+        say(f"{store}: {done}; {len(report.classes) or 'no'} classes{parts}")
     if report.failed and not skip_bad:
         raise click.ClickException(
             f"{len(report.failed)} of the files failed; mend them and run this again, or add --skip-bad"

@@ -66,10 +66,12 @@ def make_cloud(
 
 def make_labels(column: np.ndarray, names: dict[int, str] | None = None) -> Labels | None:
     """Part labels from a column of a shape's own file; None if its values cannot be such."""
-    with np.errstate(invalid="ignore"):
-        if not ((column == np.floor(column)) & (column < MAX_PARTS)).all() or not (column >= 0).any():
-            return None
-    numbers = np.maximum(column.astype(np.float64), -1).astype(np.int64)
+    column = column.astype(np.float64)
+    usable = (column >= 0) & (column < MAX_PARTS)
+    # One larger value, such as 65535, stands for "unlabelled"; several are not parts but identifiers.
+    if not usable.any() or len(np.unique(column[column >= MAX_PARTS])) > 1 or (column[usable] % 1).any():
+        return None
+    numbers = np.where(usable, column, -1).astype(np.int64)
     used = np.flatnonzero(np.bincount(numbers + 1)[1:])
     places = np.where(numbers < 0, -1, np.searchsorted(used, numbers))
     return Labels(places, [(names or {}).get(number, str(number)) for number in used.tolist()])

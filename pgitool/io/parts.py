@@ -1,6 +1,7 @@
 """Part labels: from a file beside a shape, or from the shape's own file."""
 
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,10 @@ from pgitool.io.files import file_bytes
 from pgitool.io.limits import MAX_PARTS, check_limit
 from pgitool.io.problems import blaming, impostor
 
-_NUMBERS = re.compile(r"[\d\s,]+")
+_NUMBERS = re.compile(r"[-+.\d][-+.\deE\s,]*")
+_ENDINGS = ("_labels.txt", "_Labels.txt", "_labels.TXT", "_LABELS.TXT", ".seg", ".SEG")
+_HEADERS = ("label", "labels", "part", "parts", "seg")
+_FEW = 32  # faces or points, each of which may well be a part of its own
 
 
 class LabelFile(NamedTuple):
@@ -27,17 +31,17 @@ class LabelFile(NamedTuple):
 
 
 def find_label_file(shape_file: Path) -> LabelFile | None:
-    folder, stem = shape_file.parent, shape_file.stem
-    candidates = [folder / f"{stem}_labels.txt", folder / f"{stem}.seg"]
+    folder, stem = shape_file.absolute().parent, shape_file.stem
+    candidates = [f"{folder}/{stem}{ending}" for ending in _ENDINGS] + [f"{shape_file}.seg"]
     if folder.name == "points":
-        candidates.append(folder.with_name("points_label") / f"{stem}.seg")
-    found = [path for path in candidates if path.exists()]
-    if len(found) > 1:
-        raise ShapeError(f"{shape_file}: has part labels in both {found[0]} and {found[1]}; keep one")
-    for path in found:
-        with blaming(path):
-            return LabelFile(path, file_bytes(path))
-    return None
+        candidates.append(f"{folder}_label/{stem}.seg")
+    found = [Path(path) for path in candidates if os.access(path, os.F_OK)]
+    if not found:
+        return None
+    with blaming(found[0]):
+        if other := next((path for path in found if not path.samefile(found[0])), None):
+            raise ShapeError(f"labels the same shape as {other}; keep one")
+        return LabelFile(found[0], file_bytes(found[0]))
 
 
 def element_count(shape: Shape) -> int:
@@ -56,41 +60,60 @@ def read_labels_of(shape: Shape, file: LabelFile | None) -> Labels | None:
         if problem := impostor(file.data):
             raise ShapeError(problem)
         try:
-            lines = [line.strip() for line in file.data.decode("utf-8-sig").splitlines() if line.strip()]
+            text = file.data.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise ShapeError("is not UTF-8 text; save it as that") from None
-        if not lines or (file.path.suffix == ".txt" and _is_name(lines[0])):
+        lines = [line for raw in text.splitlines() if (line := raw.strip(' \t,;[]"')) and line[0] != "#"]
+        if len(lines) == 1 and not _is_name(lines[0]):
+            lines = lines[0].replace(",", " ").split()
+        may_list = file.path.suffix.lower() == ".txt" and (not lines or _is_name(lines[0]))
+        if may_list and all(_is_name(line) == (at % 2 == 0) for at, line in enumerate(lines)):
             return _named_lists(lines, count, what)
-        labels = _one_each(lines[0].replace(",", " ").split() if len(lines) == 1 else lines)
-        if len(labels.values) == count:
-            return labels
-        if isinstance(shape, Mesh) and len(labels.values) == len(shape.vertices):
-            return labels._replace(on_vertices=True)
-        vertices = f" and {len(shape.vertices):,} vertices" if isinstance(shape, Mesh) else ""
-        raise ShapeError(
-            f"has {len(labels.values):,} labels, but its shape has {count:,} {what}{vertices}; mend it"
+        vertices = len(shape.vertices) if isinstance(shape, Mesh) else count
+        header = (
+            len(lines) > 1
+            and _is_name(lines[0])
+            and (lines[0] in _HEADERS or not any(map(_is_name, lines[1:])))
         )
+        if len(words := lines[header:]) in (count, vertices):
+            return _one_each(words)._replace(on_vertices=len(words) != count)
+        if may_list:
+            return _named_lists(lines, count, what)
+        also = f" and {vertices:,} vertices" if isinstance(shape, Mesh) else ""
+        raise ShapeError(f"has {len(words):,} labels, but its shape has {count:,} {what}{also}; mend it")
+
+
+def _is_name(line: str) -> bool:
+    return not _NUMBERS.fullmatch(line)
+
+
+def _numbers(line: str) -> np.ndarray:
+    try:
+        numbers = np.array(line.replace(",", " ").split(), np.float64)
+        if np.isfinite(numbers).all() and (numbers == np.floor(numbers)).all():
+            return numbers
+    except ValueError:
+        pass
+    raise ShapeError(f"has the line {line[:40]!r}; write whole numbers, or names")
 
 
 def _one_each(words: list[str]) -> Labels:
     distinct, values = np.unique(np.array(words, np.dtypes.StringDType()), return_inverse=True)
     check_limit(len(distinct), MAX_PARTS, "different labels")
+    if len(distinct) == len(words) > _FEW:
+        raise ShapeError("has no two lines alike; write one label a line, and nothing else")
     names = [_canonical(word) for word in distinct.tolist()]
     kept = sorted({name for name in names if name is not None})
     return Labels(np.array([-1 if name is None else kept.index(name) for name in names])[values], kept)
 
 
 def _canonical(word: str) -> str | None:
-    """`3` for any spelling of that number, None for a negative one, and other words as they are."""
-    try:
-        number = float(word)
-    except ValueError:
-        if _NUMBERS.fullmatch(word):
-            raise ShapeError(f"has the line {word[:40]!r}; write one label a line") from None
+    """`3` for any spelling of that number, None for a negative one, and names as they are."""
+    if _is_name(word):
         return word
-    if not number.is_integer():
-        raise ShapeError(f"has the label {word[:40]}; write whole numbers or names")
-    return None if number < 0 else str(int(number))
+    if len(numbers := _numbers(word)) != 1:
+        raise ShapeError(f"has the line {word[:40]!r}; write one label a line")
+    return None if numbers[0] < 0 else str(int(numbers[0]))
 
 
 def _named_lists(lines: list[str], count: int, what: str) -> Labels:
@@ -98,7 +121,7 @@ def _named_lists(lines: list[str], count: int, what: str) -> Labels:
     names: list[str] = []
     values, part = np.full(count, -1), None
     for line in lines:
-        if not _NUMBERS.fullmatch(line):
+        if _is_name(line):
             if line not in names:
                 names.append(line)
                 check_limit(len(names), MAX_PARTS, "different labels")
@@ -106,14 +129,14 @@ def _named_lists(lines: list[str], count: int, what: str) -> Labels:
             continue
         if part is None:
             raise ShapeError("starts with numbers; write a part's name, then its faces on the next line")
-        numbers = np.array(line.replace(",", " ").split(), np.float64)
+        numbers = _numbers(line)
         if len(wrong := numbers[(numbers < 1) | (numbers > count)]):
             raise ShapeError(
                 f"names number {wrong[0]:.0f}, but its shape has {what} 1 to {count:,}; label it again"
             )
         rows = numbers.astype(np.int64) - 1
-        if len(twice := rows[(values[rows] >= 0) & (values[rows] != part)]):
-            raise ShapeError(f"puts number {twice[0] + 1} in two parts; keep one")
+        if len(twice := rows[values[rows] >= 0]):
+            raise ShapeError(f"puts number {twice[0] + 1} in two parts, or on two lines; keep one")
         values[rows] = part
     if (values < 0).all():
         raise ShapeError(f"labels none of its shape's {count:,} {what}; label it again, or remove the file")
@@ -127,7 +150,3 @@ def sampled_labels(shape: Shape, labels: Labels, sample: Sample) -> np.ndarray:
         nearest = np.square(shape.vertices[corners] - sample.points[:, None]).sum(axis=2).argmin(axis=1)
         return labels.values[corners[np.arange(len(corners)), nearest]]
     return labels.values[sample.origin if shape.listed is None else shape.listed.rows[sample.origin]]
-
-
-def _is_name(line: str) -> bool:
-    return not re.fullmatch(r"[-+.]?\d[-+\d.eE\s,]*", line)

@@ -1,6 +1,7 @@
 """ShapeNetPart's folders: classes named by synset, and splits listed in JSON."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,11 +13,18 @@ from pgitool.settings import SPLITS
 if TYPE_CHECKING:
     from pgitool.io.folders import Entry
 
+CLASS_LIST = "synsetoffset2category.txt"
+
 
 def with_shapenet_lists(root: Path, entries: Iterable["Entry"]) -> Iterator["Entry"]:
     """`entries` with the class names and splits that `root` lists for them, if it lists any."""
-    names, splits = _class_names(root / "synsetoffset2category.txt"), _splits(root / "train_test_split")
+    root, synset = root.resolve(), None
+    if root.name in _class_names(root.parent / CLASS_LIST):  # one category alone
+        root, synset = root.parent, root.name
+    names, splits = _class_names(root / CLASS_LIST), _splits(root / "train_test_split")
     for entry in entries:
+        if synset:
+            entry = entry._replace(label=synset)
         if entry.label and (names or splits):
             stem = entry.name.rpartition("/")[2].rpartition(".")[0]
             split = entry.split or splits.get((entry.label, stem))
@@ -25,7 +33,7 @@ def with_shapenet_lists(root: Path, entries: Iterable["Entry"]) -> Iterator["Ent
 
 
 def _class_names(file: Path) -> dict[str, str]:
-    lines = file.read_text("utf-8-sig", "replace").splitlines() if file.exists() else []
+    lines = file.read_text("utf-8-sig", "replace").splitlines() if os.access(file, os.R_OK) else []
     return {words[-1]: " ".join(words[:-1]) for words in map(str.split, lines) if len(words) > 1}
 
 

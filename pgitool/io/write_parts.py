@@ -18,7 +18,7 @@ def _numbered(names: list[str]) -> bool:
 
 def label_file(folder: Path, stem: str, names: list[str]) -> Path:
     """Parts known by number go in a `.seg` file, and parts with names in Labeled PSB's form."""
-    named = not any(name.replace(" ", "").replace(",", "").isdecimal() for name in names)
+    named = not any(name.isdecimal() for name in names)
     return folder / (f"{stem}_labels.txt" if named else f"{stem}.seg")
 
 

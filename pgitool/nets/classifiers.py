@@ -32,7 +32,7 @@ def _paranet_sc(**arguments: bool) -> Classifier:
 
 def _pe_net(*widths: int, normals: bool = True) -> Classifier:
     encoder = {"widths": widths, "normals": normals}
-    papers = {"scale": 1.2, "rearrange": False, "jitter": 0.005}
+    papers = {"scale": 1.2, "rearrange": False, "jitter": 0.005, "bare": 0.15}
     return Classifier(PeNet, {"encoder": encoder}, "points", augmentation=papers, effort=1800, points=256)
 
 

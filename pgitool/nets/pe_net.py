@@ -12,7 +12,6 @@ from pgitool.nets.resnet import Block, convolution
 
 PIECE_POINTS = 1 << 14  # embedded at once outside training, so that memory does not grow with a cloud
 CACHED_POINTS = 512  # whose widest embeddings fit in a CPU's cache
-NO_NORMALS = 0.15  # share of training shapes shown without theirs, so that one encoder serves bare clouds too
 
 
 class PointEmbedding(nn.Module):
@@ -32,8 +31,6 @@ class PointEmbedding(nn.Module):
         if self.normals:
             # Meshes as found are not oriented, so each normal is turned away from the centre.
             sign = torch.where((xyz * normal).sum(dim=1, keepdim=True) < 0, -0.5, 0.5)
-            if self.training:
-                sign = sign * (torch.rand(len(points), 1, 1, 1, device=points.device) >= NO_NORMALS)
             xyz = torch.cat([xyz, sign * normal], dim=1)
         values, total = xyz[..., 0].mT, xyz.new_zeros(len(points), self.width)  # [B, N, C], [B, k]
         piece = values.shape[1] if self.training else max(1, PIECE_POINTS // len(values))

@@ -2,11 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pgitool.errors import PgiError
+from pgitool.files import Files, as_paths
 from pgitool.io.folders import discover, read_labels
 from pgitool.io.read import READERS
 from pgitool.pipeline.jobs import run_jobs, worker_count
@@ -26,12 +26,13 @@ class SampleReport:
     relabelled: int
     failed: list[str]  # one message a shape, naming its file and the cause
     removed: int
+    with_parts: int  # of those in the store
     classes: list[str]
     passed_over: dict[str, int]  # files that are not shapes, by kind
 
 
 def sample(
-    sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    sources: Files,
     store: str | os.PathLike[str],
     *,
     points: int = 1024,
@@ -51,8 +52,7 @@ def sample(
     sampling, workers = Sampling(points, method, draws, seed), worker_count(workers)
     if up is not None:
         check_choice("up axis", up, AXES)
-    paths = [Path(sources)] if isinstance(sources, str | os.PathLike) else [Path(path) for path in sources]
-    found = _find(paths, up, None if labels is None else Path(labels))
+    found = _find(as_paths(sources), up, None if labels is None else Path(labels))
 
     records = [source.record(Path(store)) for source in found]
     with building(Path(store), sampling, records, overwrite) as (folder, header):
@@ -77,6 +77,7 @@ def sample(
         relabelled=counts["relabelled"],
         failed=failed,
         removed=counts["removed"],
+        with_parts=counts["with parts"],
         classes=header["classes"],
         passed_over=dict(sum((source.listing.passed_over for source in found), Counter[str]())),
     )

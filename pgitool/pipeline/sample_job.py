@@ -57,8 +57,9 @@ class SampleJob:
         if not self.kept.all():
             self.store.shapes.write_shard(self.shard, self.data, self.kept)
         shapes = np.flatnonzero(self.data["draw"] == 0)
+        with_parts = ["with parts"] * int((self.data["parts_hash"][shapes] != "").sum() if parts else 0)
         failures = [str(self.data["error"][row]) for row in shapes if self.outcomes[row] == "failed"]
-        return Counter(self.outcomes[row] for row in shapes), failures
+        return Counter([*(self.outcomes[row] for row in shapes), *with_parts]), failures
 
     def _sample_file(self, want: Wanted, item: int, rows: list[int]) -> int:
         path = want.root / want.file

@@ -25,6 +25,9 @@ class Augmentation:
     mirror: bool = False  # x and y, each half of the time
     rearrange: bool = True  # flip and transpose the image, which moves no point
     turn: float = 0.0  # share of the shapes that are rotated, about any axis by any angle
+    bare: float = (
+        0.0  # share of the shapes that lose their normals, so that a network serves plain clouds too
+    )
     jitter: float = 0.0  # standard deviation of the noise on each point
     dropout: float = 0.0  # share of a shape's points, at most, that become copies of its first
 
@@ -39,7 +42,10 @@ class Augmentation:
             images = self._turn(images)
         xyz = self._disturb(images[:, :3]) if self.jitter or self.dropout else images[:, :3]
         xyz = torch.addcmul(shift * self.shift, xyz.contiguous(), scale)
-        return xyz if images.shape[1] == 3 else torch.cat([xyz, F.normalize(images[:, 3:] / scale)], dim=1)
+        if images.shape[1] == 3:
+            return xyz
+        kept = torch.rand(len(images), 1, 1, 1, device=images.device) >= self.bare
+        return torch.cat([xyz, F.normalize(images[:, 3:] / scale) * kept], dim=1)
 
     def _turn(self, images: torch.Tensor) -> torch.Tensor:
         batch, device = len(images), images.device

@@ -1,31 +1,33 @@
 """What every task needs to apply a run to files that are in no store."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 from pgitool.encoders import Encode, load_encoder
+from pgitool.files import Files, as_paths
 from pgitool.io.folders import discover
 from pgitool.settings import Encoding
 from pgitool.tasks.runs import Run
-
-Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 class Named(NamedTuple):
     path: Path
     item: int  # which shape of a packed file
     name: str  # its path below the folder that was given
+    label: str | None = None  # the class that this folder gives it
 
 
 def shapes_in(files: Files) -> Iterator[Named]:
     """Files as they are, and the shapes in folders. What holds none is listed too, and fails when read."""
-    for path in map(Path, [files] if isinstance(files, str | os.PathLike) else files):
+    for path in as_paths(files):
         listing = discover(path) if path.exists() else None
         if listing is not None and listing.entries:
-            yield from (Named(listing.root / entry.name, entry.item, entry.name) for entry in listing.entries)
+            yield from (
+                Named(listing.root / entry.name, entry.item, entry.name, entry.label)
+                for entry in listing.entries
+            )
         else:
             yield Named(path, 0, path.name)
 

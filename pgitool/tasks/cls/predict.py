@@ -10,13 +10,14 @@ import torch
 from pgitool.devices import pick_device
 from pgitool.encoders import Encode
 from pgitool.errors import ShapeError
+from pgitool.files import Files
 from pgitool.pipeline.jobs import worker_count
 from pgitool.pipeline.query import read_query
 from pgitool.report import Progress, silent
 from pgitool.settings import Sampling
 from pgitool.tasks.cls.model import load_classifier, logits_of
 from pgitool.tasks.dataset import Batch
-from pgitool.tasks.prediction import Files, Named, encoder_of, shapes_in
+from pgitool.tasks.prediction import Named, encoder_of, shapes_in
 from pgitool.tasks.testing import RunLike, require_run
 
 FILES_AT_ONCE = 32

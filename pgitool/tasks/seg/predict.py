@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import torch
 from pgitool.devices import pick_device, torch_threads
 from pgitool.encoders import Encode
 from pgitool.errors import PgiError, ShapeError
+from pgitool.files import Files, as_paths
 from pgitool.geometry.neighbours import nearest
 from pgitool.geometry.shapes import Labels, Mesh, Shape
 from pgitool.io.parts import element_count
@@ -18,7 +20,7 @@ from pgitool.io.write_parts import label_file, write_coloured, write_label_file
 from pgitool.pipeline.query import Query, read_query
 from pgitool.report import Progress, silent
 from pgitool.settings import Sampling
-from pgitool.tasks.prediction import Files, Named, encoder_of, shapes_in
+from pgitool.tasks.prediction import Named, encoder_of, shapes_in
 from pgitool.tasks.seg.data import Parts
 from pgitool.tasks.seg.scores import build_segmenter
 from pgitool.tasks.testing import RunLike, require_run
@@ -55,12 +57,14 @@ def predict_seg(
     """
     found = require_run("seg", None, run)
     parts: Parts = found.settings["parts"]
-    if category is not None and category not in parts:
+    if category is not None and not _known(parts, [category]):
         raise PgiError(f"{found.folder} knows no category {category!r}; choose from {', '.join(parts)}")
     model, sampling = build_segmenter(found.settings), Sampling(**found.settings["sampling"])
     found.load_weights(model)
     model.to(pick_device(device)).eval()
-    shapes = list(dict.fromkeys(shapes_in(files)))
+    paths = as_paths(files)
+    _refuse_output_among_inputs(Path(output), paths)
+    shapes = list(dict.fromkeys(shapes_in(paths)))
     stems = [Path(output, shape.name).with_suffix("") for shape in shapes]
     stems = [
         stem.with_name(f"{stem.name}-{s.item}") if s.item else stem
@@ -70,7 +74,7 @@ def predict_seg(
 
     def segment(shape: Named, stem: Path, encode: Encode | None) -> Segmented:
         query = read_query(shape.path, shape.item, sampling, up or found.settings["up"])
-        kind = _category(shape.path, parts) if category is None else category
+        kind = _known(parts, [category]) or _category(shape, parts)
         coloured, listed = (
             stem.with_name(f"{stem.name}_parts.ply"),
             label_file(stem.parent, stem.name, parts[kind]),
@@ -104,19 +108,34 @@ def predict_seg(
     return results
 
 
-def _category(path: Path, parts: Parts) -> str:
-    by_folder = {category.lower(): category for category in parts}
-    named = (
-        by_folder[folder.name.lower()]
-        for folder in path.absolute().parents
-        if folder.name and folder.name.lower() in by_folder
+def _known(parts: Parts, names: Iterable[str | None]) -> str | None:
+    """The first of `names` that is a category, in any case."""
+    spellings = {category.lower(): category for category in parts} | {
+        category: category for category in parts
+    }
+    return next(
+        filter(None, (spellings.get(name) or spellings.get(name.lower()) for name in names if name)), None
     )
-    found = next(iter(parts) if len(parts) == 1 else named, None)
+
+
+def _category(shape: Named, parts: Parts) -> str:
+    folders = (folder.name for folder in shape.path.absolute().parents)
+    found = next(iter(parts)) if len(parts) == 1 else _known(parts, [shape.label, *folders])
     if found is None:
         raise ShapeError(
-            f"{path}: no folder above it names its category; give --category, one of {', '.join(parts)}"
+            f"{shape.path}: no folder above it names its category; give --category, one of {', '.join(parts)}"
         )
     return found
+
+
+def _refuse_output_among_inputs(output: Path, files: list[Path]) -> None:
+    """There, results would replace true labels, and `sample` would take each coloured copy for a new shape."""
+    real = output.resolve()
+    for path in files:
+        if real.is_relative_to(path.resolve()) if path.is_dir() else real == path.absolute().parent.resolve():
+            raise PgiError(
+                f"{output} would mix results with {path}; choose an --output apart from the inputs"
+            )
 
 
 @torch.no_grad()

@@ -25,7 +25,7 @@ from pgitool.weights.files import Weights, stored_weights
 
 EFFORT = 4000  # the default epochs, times the square root of the number of shapes
 MAX_DEFAULT_EPOCHS = 400
-AUGMENTATION = Augmentation(scale=1.2, shift=0.03, rearrange=False, turn=0.5)
+AUGMENTATION = Augmentation(scale=1.2, shift=0.03, rearrange=False, turn=0.5, bare=0.15)
 
 
 def train_seg(
