@@ -43,9 +43,7 @@ units = click.option(
 @options.resume
 @moved_meshes
 @options.recorded_seed
-@options.workers
-@options.device
-@options.as_json
+@options.computing
 def train_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
     """Train an upsampler on patches of the store's source meshes or dense clouds.
 
@@ -81,9 +79,7 @@ def train_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
 @units
 @moved_meshes
 @options.seed
-@options.workers
-@options.device
-@options.as_json
+@options.computing
 def eval_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
     """Upsample 2,048 points of each test mesh to 8,192, and score them beside baselines.
 
@@ -120,14 +116,12 @@ def eval_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
 )
 @click.option("--mesh", is_flag=True, help="Also write a screened Poisson surface, as <name>-mesh.ply.")
 @click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
-@options.workers
-@options.device
-@options.as_json
+@options.computing
 def upsample(source: Path, output: Path, as_json: bool, **rest: Any) -> None:
     """Make a cloud, or a folder of clouds, denser.
 
-    OUTPUT is a folder, or a file that ends in .ply, .npy, .npz, .xyz, .txt or .csv. Coordinates, normals
-    and colours are kept.
+    OUTPUT is a folder, or a file that ends in .ply, .npy, .npz, .xyz, .txt or .csv. A cloud's coordinates,
+    normals and colours are kept. Of a mesh, only the positions of the vertices are used.
 
     \b
     Example:

@@ -14,6 +14,8 @@ from pgitool.geometry.vectors import Vector, dot, minus, moved, put, row, square
 
 CHANCE = 1.5  # spacings within this factor of the usual one are put down to chance, and evened out
 LEASH = (2.1, 0.85)  # spacings that a point may be from its parent, in a random sample and in an even one
+FLAT = 0.1  # spacings; neighbours that are all this near a plane are a single sheet
+OVERHANG = 0.1  # spacings that a point may lie beyond such a sheet's outermost points
 FALL = 0.97  # of the squared gap that is worth filling, from one sweep to the next
 RIVALS = 10  # neighbours that may push a point
 SIGHT = 1.9  # gaps; how far off they may be
@@ -68,12 +70,14 @@ def relax(
     """Let the `points` from row `first` on slide apart in their tangent planes, in place.
 
     In an even sample a wide gap is more likely a hole or a border than chance, so none may go far into one.
+    Nor may any go far beyond the border of a flat sheet.
     """
     order, starts = _families(parents, len(gaps))
     rivals = _rivals(graph.points, graph.links, gaps, points, order, starts, first)
     _push(points, normals, gaps[parents[first:]], rivals, steps)
     leashes = np.interp(graph.evenness, EVENNESS, LEASH) * graph.spacing
     _rein_in(points[first:], parents[first:], graph.points, leashes)
+    _hold_borders(points[first:], normals, parents[first:], graph.points, graph.links, graph.spacing)
 
 
 @kernel
@@ -207,3 +211,31 @@ def _rein_in(points: np.ndarray, parents: np.ndarray, centres: np.ndarray, leash
         length = np.sqrt(dot(offset, offset))
         if length > leashes[parent]:
             put(points, i, moved(row(centres, parent), offset, leashes[parent] / length))
+
+
+@kernel
+def _hold_borders(
+    points: np.ndarray,
+    normals: np.ndarray,
+    parents: np.ndarray,
+    centres: np.ndarray,
+    links: np.ndarray,
+    spacing: np.ndarray,
+) -> None:
+    for i in range(len(points)):
+        point, normal, parent = row(points, i), row(normals, i), parents[i]
+        outward, flat = (0.0, 0.0, 0.0), True
+        for link in range(links.shape[1]):
+            offset = minus(point, row(centres, links[parent, link]))
+            outward = moved(outward, offset, 1 / (dot(offset, offset) + spacing[parent] ** 2))
+            if abs(dot(offset, normal)) > FLAT * spacing[parent]:
+                flat = False
+                break
+        if not flat:
+            continue
+        for way in outward, minus(point, row(centres, parent)):  # the first is skewed beside a corner
+            length, beyond = np.sqrt(dot(way, way)) + 1e-300, np.inf
+            for link in range(links.shape[1]):
+                beyond = min(beyond, dot(minus(point, row(centres, links[parent, link])), way) / length)
+            point = moved(point, way, -max(beyond - OVERHANG * spacing[parent], 0.0) / length)
+        put(points, i, point)

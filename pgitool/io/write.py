@@ -42,7 +42,8 @@ def _npy(cloud: Cloud, file: io.BytesIO) -> None:
 
 
 def _npz(cloud: Cloud, file: io.BytesIO) -> None:
-    np.savez(file, **{name: values for name, values in vars(cloud).items() if values is not None})
+    names = [name for name in ("points", "normals", "colors") if getattr(cloud, name) is not None]
+    np.savez(file, **{name: getattr(cloud, name) for name in names})
 
 
 def _text(cloud: Cloud, file: io.BytesIO, delimiter: str = " ", header: str = "") -> None:

@@ -84,6 +84,14 @@ def test_compare_matches_names_across_formats(folders, command):
         assert compare(*places).scores.shapes == {"box": found["shapes"]["box"]}
 
 
+def test_no_score_is_flattered_in_silence(folders, command):
+    write_mesh(Path("ours/box-mesh.ply"), toy("box"))
+    np.savetxt("ours/box.xyz", sphere(60))
+    assert "60 points against the truth's 100" in command("compare", "ours", "truth").stderr
+    np.savetxt("ours/box.xyz", np.concatenate([sphere(60), np.full((40, 3), np.nan)]))
+    assert "40 of its points are not finite" in command("compare", "ours", "truth", code=1).stderr
+
+
 def test_a_missing_prediction_fails_and_the_rest_are_scored(folders, command):
     Path("ours/ball.xyz").unlink()
     result = command("compare", "ours", "truth", code=1)

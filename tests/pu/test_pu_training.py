@@ -14,6 +14,7 @@ from pgitool.nets.paranet_pu import ParaNetPU
 from pgitool.tasks.pu import paranet_model, sheet_model
 from pgitool.tasks.pu.evaluate import eval_pu
 from pgitool.tasks.pu.models import load_upsampler
+from pgitool.tasks.pu.sources import source_rows
 from pgitool.tasks.pu.train import train_pu
 from pgitool.tasks.pu.truth import Truth
 from pgitool.tasks.pu.upsample import upsample_cloud
@@ -62,6 +63,15 @@ def test_eval_uses_the_last_run_and_leaves_out_what_it_saw(small, command):
     train_pu("flat.zarr", epochs=1)
     with pytest.raises(PgiError, match="every test mesh"):
         eval_pu("flat.zarr")
+
+
+def test_shapes_outside_the_test_split_are_scored_when_there_is_no_other(small):
+    pgitool.sample(shutil.copytree("meshes/things/train", "flat"), "mixed.zarr", points=16)
+    write_mesh(Path("more/things/train/d.off"), toy("ball"))
+    for store, expected in ("mixed.zarr", ["a.off", "b.off"]), ("train.zarr", ["things/train/d.off"]):
+        pgitool.sample("more", store, points=16)
+        assert list(eval_pu(store).scores.shapes) == expected
+    assert len(source_rows(pgitool.open_store("mixed.zarr"), "train")) == 3
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(small, monkeypatch):

@@ -61,7 +61,7 @@ def test_scale_offset_and_pose_change_nothing(method, scale):
 def test_a_flat_cloud_stays_flat_and_its_border_stays_put(method, points):
     dense = upsample_cloud(points, 4, method).points
     assert np.abs(dense[:, 2]).max() < 1e-5
-    assert np.abs(dense[:, :2] - 0.5).max() < 0.5 + 0.75 / 30  # a spacing is 1 / 30
+    assert np.abs(dense[:, :2] - 0.5).max() < 0.5 + 0.4 / 30  # a spacing is 1 / 30
     assert nearest(dense, square(2000, 1) * 0.94 + [0.03, 0.03, 0])[0].max() < 0.6 / 30
 
 
@@ -85,6 +85,27 @@ def test_no_region_is_left_out_however_uneven_the_density(method):
     assert np.count_nonzero(dense[:, 0] > 30) >= 1
 
 
+@pytest.mark.parametrize("along", [100, 1000])
+def test_scan_lines_are_filled_between(method, along):
+    points = np.indices((along, 5, 1)).reshape(3, -1).T / [along - 1, 4, 1]
+    dense = upsample_cloud(Cloud(points, colors=np.full(points.shape, 7, np.uint8)), 4, method)
+    assert dense.points.shape == dense.colors.shape == (20 * along, 3)
+    assert dense.points[: len(points)] == pytest.approx(points, abs=1e-9)
+    assert nearest(dense.points, square(1000) * 0.9 + [0.05, 0.05, 0])[0].max() < 0.04
+    assert np.abs(dense.points[:, :2] - 0.5).max() < 0.58
+
+
+@pytest.mark.parametrize(
+    "repeats", [2, 6, 20, 40, np.arange(100) % 9 + 3], ids=["2", "6", "20", "40", "mixed"]
+)
+def test_repeats_with_jitter_count_as_one_place(method, repeats):
+    points = sphere(100).repeat(repeats, axis=0)
+    dense = upsample_cloud(points + 1e-6 * sphere(len(points), 1), 4, method).points
+    assert len(dense) == 4 * len(points)
+    assert off_sphere(dense).mean() < 0.02
+    assert nearest(dense, sphere(1000, 2))[0].max() < 1.5 * np.sqrt(4 * np.pi / len(dense))
+
+
 def test_patches_leave_no_seams(method, monkeypatch):
     points = sample_shape(toy("box"), 1200).points
     whole = upsample_cloud(points, 4, method).points
@@ -102,7 +123,7 @@ def test_patches_leave_no_seams(method, monkeypatch):
 def test_small_repeated_and_degenerate_clouds(method, points):
     dense = upsample_cloud(points, 4, method).points
     assert len(np.unique(dense, axis=0)) == len(dense) == 4 * len(points)
-    assert np.linalg.norm(dense, axis=1).max() < 1.3 * np.linalg.norm(points, axis=1).max()
+    assert np.linalg.norm(dense, axis=1).max() < 1.5 * np.linalg.norm(points, axis=1).max()
 
 
 @pytest.mark.parametrize(
@@ -148,6 +169,12 @@ def test_a_survey_keeps_its_coordinates_normals_and_colours(command):
     assert np.linalg.norm(dense.normals - points, axis=1).mean() < 0.06
     assert np.abs(dense.colors - (127 + 120 * points)).mean() < 4
     assert (dense.colors[:600] == cloud.colors).all()
+
+
+def test_a_mesh_counts_each_vertex_once_and_says_what_it_drops(command):
+    trimesh.creation.icosphere(1).export("ball.stl")
+    assert "without normals or colours" in command("upsample", "ball.stl", "new/").stderr
+    assert len(read_shape("new/ball.ply").points) == 4 * 42
 
 
 def test_a_folder_is_mirrored_and_a_bad_file_stops_nothing(command):

@@ -18,7 +18,7 @@ from pgitool.io.read import read_shape
 from pgitool.pipeline.jobs import worker_count
 from pgitool.report import Progress, log, silent
 from pgitool.settings import check_choice
-from pgitool.tasks.pu.files import named_shapes
+from pgitool.tasks.pu.files import MESH, named_shapes
 from pgitool.tasks.pu.scores import Scores, score_cloud
 from pgitool.tasks.pu.settings import UNITS, USUAL_METRICS, chosen_metrics
 
@@ -53,6 +53,11 @@ class _Shapes:
         file, item = self.find(name)
         if not isinstance(shape := read_shape(file, item), Cloud):
             raise PgiError(f"{file}: is a mesh, not a cloud; meshes go after --meshes")
+        if shape.listed:
+            lost = shape.listed.size - len(shape.points)
+            raise PgiError(
+                f"{file}: {lost:,} of its points are not finite; a score without them would flatter"
+            )
         return shape.points
 
     def surface(self, name: str) -> TriangleTree:
@@ -85,6 +90,9 @@ def compare(
     if "p2f" in wanted and meshes is None:
         raise PgiError("P2F needs the true surfaces; give --meshes, or leave out p2f")
     ours, theirs = _Shapes(predicted), _Shapes(truth)
+    for name in list(ours.files):
+        if name + MESH not in theirs.files:
+            ours.files.pop(name + MESH, None)
     surfaces = _Shapes(meshes) if meshes is not None and "p2f" in wanted else None
     names = sorted(
         theirs.files if theirs.single else ours.files if ours.single else {*ours.files, *theirs.files}
@@ -102,6 +110,10 @@ def compare(
             surface = surfaces.surface(name) if surfaces else None
         except PgiError as error:
             return str(error)
+        if len(clouds[0]) != len(clouds[1]):
+            log.warning(
+                "%s: %d points against the truth's %d; CD and HD depend on the count", name, *map(len, clouds)
+            )
         try:
             return score_cloud(*clouds, surface, wanted, units)
         except PgiError as error:

@@ -51,7 +51,7 @@ def eval_pu(
     device: str | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Upsample 2,048 points of each test mesh (each mesh, if there is no split) to 8,192, and score them.
+    """Upsample 2,048 points of each test mesh (each mesh, if none is a test) to 8,192, and score them.
 
     `noise` is the standard deviation of Gaussian noise on the input, as a share of the shape's radius.
     """
@@ -83,8 +83,12 @@ def eval_pu(
 
 def _unseen_meshes(store: Store, method: Method) -> tuple[np.ndarray, int, int]:
     """The rows to score, and the counts of meshes that `method` trained on and of clouds."""
+    meshes = np.isfinite(store.read(["area"])["area"])
     rows = source_rows(store, "test")
-    is_mesh = np.isfinite(store.read(["area"], rows)["area"])
+    if not meshes[rows].any() and meshes[store.good].any():
+        log.info("%s has no mesh in its test split; scoring all that the weights have not seen", store.path)
+        rows = source_rows(store, None)
+    is_mesh = meshes[rows]
     seen = np.array([content in method.trained_on for content in store.summary["hash"][rows].tolist()], bool)
     trained_on, clouds = int((seen & is_mesh).sum()), int((~is_mesh).sum())
     if trained_on == is_mesh.sum():

@@ -8,6 +8,8 @@ from pgitool.errors import PgiError
 from pgitool.io.folders import discover
 from pgitool.io.write import WRITERS, check_writable
 
+MESH = "-mesh"  # ends the name of the surface that `--mesh` writes beside a cloud
+
 
 @dataclass(frozen=True)
 class Job:
@@ -36,7 +38,7 @@ def plan_outputs(source: Path, output: Path, mesh: bool, overwrite: bool) -> lis
         raise PgiError(
             f"{output} is within {source}, where results would mix with inputs; name another folder"
         )
-    if source.is_dir() or len(shapes) > 1 or output.is_dir():
+    if source.is_dir() or len(shapes) > 1 or output.is_dir() or not output.suffix:
         if output.is_file() or (not output.exists() and output.suffix.lower() in WRITERS):
             raise PgiError(f"{source} needs a folder for its results, but {output} names a file")
         outputs = [
@@ -47,7 +49,7 @@ def plan_outputs(source: Path, output: Path, mesh: bool, overwrite: bool) -> lis
         check_writable(output)
         outputs = [output]
     jobs = [
-        Job(file, item, path, path.with_name(f"{path.stem}-mesh.ply") if mesh else None)
+        Job(file, item, path, path.with_name(f"{path.stem}{MESH}.ply") if mesh else None)
         for (_, file, item), path in zip(shapes, outputs, strict=True)
     ]
     inputs = {_identity(job.file) for job in jobs if job.file.exists()}

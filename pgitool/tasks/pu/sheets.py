@@ -12,8 +12,8 @@ from pgitool.nets.upsampler import FINE, ROUGH, Sheets, Upsampler
 
 TILE = 4096  # most points a patch, before its margin
 QUERIES = 4096  # projected at once; more fall out of the processor's cache
-CANDIDATES = 3.2  # drawn for each output point
-TOO_NEAR = 4  # so many lie too near each input point ever to be chosen
+CANDIDATES = 2.6  # drawn for each output point
+TOO_NEAR = 3  # so many lie too near each input point ever to be chosen
 SLIDES = (20, 8)  # steps of relaxation before each of the last two projections
 DOUBTFUL = 0.4  # the share of the new points, those the network is least sure of, that get more work
 
@@ -42,10 +42,8 @@ class LearnedSurface:
         for rows in compact_groups(graph.points, TILE):
             patch = lay_out(graph if len(rows) == count else subgraph(graph, with_margin(graph, rows)))
             part, pixels = read_patches(net, [patch])[-1], patch.pixels[: len(rows)]
-            whole.frames[..., rows], whole.heights[:, rows] = (
-                part.frames[..., pixels],
-                part.heights[:, pixels],
-            )
+            whole.frames[..., rows] = part.frames[..., pixels]
+            whole.heights[:, rows] = part.heights[:, pixels]
             whole.relief[rows], whole.codes[rows] = part.relief[pixels], part.codes[pixels]
 
     def project(self, points: np.ndarray, parents: np.ndarray, blend: int) -> tuple[np.ndarray, np.ndarray]:
@@ -69,9 +67,8 @@ class LearnedSurface:
         density = CANDIDATES * np.maximum(np.square(self.graph.spacing / gaps), 3)
         while True:
             parts = np.array_split(rows, 1 + len(rows) // TILE)
-            points, parents = zip(
-                *(scatter(self.graph, charts, one, density[one], TOO_NEAR) for one in parts), strict=True
-            )
+            drawn = (scatter(self.graph, charts, one, density[one], TOO_NEAR) for one in parts)
+            points, parents = zip(*drawn, strict=True)
             if sum(map(len, parents)) >= least:
                 return np.concatenate(points), np.concatenate(parents)
             density *= 2
@@ -88,15 +85,14 @@ def densify(net: Upsampler, graph: Graph, total: int) -> tuple[np.ndarray, np.nd
     points[:count] = graph.points
     surface.project(points[:count], parents[:count].copy(), FINE)
     if total > count:
-        points[count:], parents[count:], normals, doubt = _choose(
-            surface, gaps, points[:count], total - count
-        )
+        new = points[count:], parents[count:]
+        new[0][:], new[1][:], normals, doubt = _choose(surface, gaps, points[:count], total - count)
         doubtful = doubt >= np.quantile(doubt, 1 - DOUBTFUL)
         relax(graph, gaps, points, normals, parents, count, SLIDES[0])
-        normals[doubtful] = _settle(surface, points[count:], parents[count:], doubtful, ROUGH)
+        normals[doubtful] = _settle(surface, *new, doubtful, ROUGH)
         relax(graph, gaps, points, normals, parents, count, SLIDES[1])
-        _settle(surface, points[count:], parents[count:], doubtful, FINE)
-        _settle(surface, points[count:], parents[count:], ~doubtful, ROUGH)
+        _settle(surface, *new, doubtful, FINE)
+        _settle(surface, *new, ~doubtful, ROUGH)
     return points, parents
 
 

@@ -14,12 +14,13 @@ from pgitool.store.store import Store
 from pgitool.tasks.splits import split_rows
 
 
-def source_rows(store: Store, split: str) -> np.ndarray:
-    """One row for each distinct shape of `split`. A store with no split trains, and tests, on all of them."""
-    if (store.summary["split"][store.good] != NONE).any():
-        rows = split_rows(store, split)
-    else:
-        rows = np.flatnonzero(store.good & (split != "val"))
+def source_rows(store: Store, split: str | None) -> np.ndarray:
+    """One row for each distinct shape of `split`, or of the store. Those with no split train and test."""
+    wanted = store.good.copy()
+    if split is not None:
+        wanted &= (store.summary["split"] == NONE) & (split != "val")
+        wanted[split_rows(store, split)] = True
+    rows = np.flatnonzero(wanted)
     return np.sort(rows[np.unique(store.summary["hash"][rows].tolist(), return_index=True)[1]])
 
 

@@ -75,7 +75,7 @@ def train_pu(
     device: str | None = None,
     progress: Progress = silent,
 ) -> Run:
-    """Train on the store's training shapes, or on all of them if it has no split.
+    """Train on the store's training shapes, and on those that have no split.
 
     `fine_tune` starts from the shipped weights. `meshes` is a folder that holds sources which have moved.
     """

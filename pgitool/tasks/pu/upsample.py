@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from pgitool.geometry.attributes import carry
 from pgitool.geometry.patches import compact_groups, link_points
 from pgitool.geometry.pose import own_pose
 from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.geometry.thinning import surface_rows
 from pgitool.io.problems import blaming
 from pgitool.io.read import read_shape
 from pgitool.io.reconstruct import require_meshlab, write_poisson_surface
@@ -56,16 +58,38 @@ def _densified(cloud: Cloud, total: int, method: Method) -> Cloud:
     count = total if passes == 1 else round(len(rows) * (total / len(rows)) ** (1 / passes))
     rows = rows[np.concatenate(list(compact_groups(cloud.points[rows], LOCAL_ROWS)))]
     graph = link_points(cloud.points[rows])
+    if total > len(rows) and (thinned := surface_rows(graph)) is not None:
+        return _around(cloud, np.sort(rows), np.sort(rows[thinned]), total, method)
     points, parents = method.densify(graph, count)
-    given = [None if extra is None else extra[rows] for extra in (cloud.normals, cloud.colors)]
-    carried = carry(graph, given[0], given[1], points, parents)
+    given = _taken(cloud, rows)
+    carried = carry(graph, given.normals, given.colors, points, parents)
     if method.keeps_input:
         order = np.argsort(rows)
-        for dense, sparse in zip((points, *carried), (points[: len(rows)], *given), strict=True):
+        for dense, sparse in zip((points, *carried), (points, given.normals, given.colors), strict=True):
             if dense is not None and sparse is not None:
                 dense[: len(rows)] = sparse[order]
     result = Cloud(points, *carried)
     return result if count == total else _densified(result, total, method)
+
+
+def _around(cloud: Cloud, rows: np.ndarray, thinned: np.ndarray, total: int, method: Method) -> Cloud:
+    """All of `rows` as they are, then new points on the surface that the `thinned` ones show."""
+    dense = _densified(
+        _taken(cloud, thinned), total - (len(rows) - len(thinned)) * method.keeps_input, method
+    )
+    if not method.keeps_input:
+        return dense
+    pairs = (cloud.points, dense.points), (cloud.normals, dense.normals), (cloud.colors, dense.colors)
+    joined: list[Any] = [
+        None if old is None or new is None else np.concatenate([old[rows], new[len(thinned) :]])
+        for old, new in pairs
+    ]
+    return Cloud(*joined)
+
+
+def _taken(cloud: Cloud, rows: np.ndarray) -> Cloud:
+    normals, colors = (None if extra is None else extra[rows] for extra in (cloud.normals, cloud.colors))
+    return Cloud(cloud.points[rows], normals, colors)
 
 
 def _distinct_rows(points: np.ndarray) -> np.ndarray:
@@ -122,8 +146,13 @@ def upsample(
 def _upsample_file(job: Job, ratio: float, method: Method) -> Written:
     shape = read_shape(job.file, job.item)
     if isinstance(shape, Mesh):
-        log.info("%s is a mesh; upsampling its vertices", job.file)
-        shape = Cloud(shape.vertices)
+        log.warning("%s is a mesh; upsampling its distinct vertices, without normals or colours", job.file)
+        vertices = shape.vertices[np.unique(shape.faces)]
+        shape = Cloud(vertices[_distinct_rows(vertices)])
+    elif shape.listed:
+        log.warning(
+            "%s: leaving out %d points that are not finite", job.file, shape.listed.size - len(shape.points)
+        )
     with blaming(job.file):
         dense = upsample_cloud(shape, ratio, method)
     write_cloud(job.output, replace(dense, points=dense.points.astype(_precision(shape.points), copy=False)))
