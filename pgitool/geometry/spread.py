@@ -70,14 +70,17 @@ def relax(
     """Let the `points` from row `first` on slide apart in their tangent planes, in place.
 
     In an even sample a wide gap is more likely a hole or a border than chance, so none may go far into one.
-    Nor may any go far beyond the border of a flat sheet.
     """
     order, starts = _families(parents, len(gaps))
     rivals = _rivals(graph.points, graph.links, gaps, points, order, starts, first)
     _push(points, normals, gaps[parents[first:]], rivals, steps)
     leashes = np.interp(graph.evenness, EVENNESS, LEASH) * graph.spacing
     _rein_in(points[first:], parents[first:], graph.points, leashes)
-    _hold_borders(points[first:], normals, parents[first:], graph.points, graph.links, graph.spacing)
+
+
+def hold_borders(graph: Graph, points: np.ndarray, parents: np.ndarray, normals: np.ndarray) -> None:
+    """Pull back, in place, the `points` that overhang the border of a flat sheet."""
+    _hold_borders(points, normals, parents, graph.points, graph.links, graph.spacing)
 
 
 @kernel
@@ -231,11 +234,8 @@ def _hold_borders(
             if abs(dot(offset, normal)) > FLAT * spacing[parent]:
                 flat = False
                 break
-        if not flat:
-            continue
-        for way in outward, minus(point, row(centres, parent)):  # the first is skewed beside a corner
-            length, beyond = np.sqrt(dot(way, way)) + 1e-300, np.inf
+        length, beyond = np.sqrt(dot(outward, outward)), np.inf
+        if flat and length > 0:
             for link in range(links.shape[1]):
-                beyond = min(beyond, dot(minus(point, row(centres, links[parent, link])), way) / length)
-            point = moved(point, way, -max(beyond - OVERHANG * spacing[parent], 0.0) / length)
-        put(points, i, point)
+                beyond = min(beyond, dot(minus(point, row(centres, links[parent, link])), outward) / length)
+            put(points, i, moved(point, outward, -max(beyond - OVERHANG * spacing[parent], 0.0) / length))

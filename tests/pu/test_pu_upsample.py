@@ -92,7 +92,7 @@ def test_scan_lines_are_filled_between(method, along):
     assert dense.points.shape == dense.colors.shape == (20 * along, 3)
     assert dense.points[: len(points)] == pytest.approx(points, abs=1e-9)
     assert nearest(dense.points, square(1000) * 0.9 + [0.05, 0.05, 0])[0].max() < 0.04
-    assert np.abs(dense.points[:, :2] - 0.5).max() < 0.58
+    assert np.abs(dense.points[:, :2] - 0.5).max() < 0.5 + 0.25 / 2  # half the lines' distance
 
 
 @pytest.mark.parametrize(

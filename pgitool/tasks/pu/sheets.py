@@ -7,7 +7,7 @@ import torch
 
 from pgitool.geometry.charts import Charts, locate, scatter
 from pgitool.geometry.patches import LINKS, Graph, Patch, compact_groups, lay_out, subgraph, with_margin
-from pgitool.geometry.spread import fill_between, fill_gaps, relax, target_gaps
+from pgitool.geometry.spread import fill_between, fill_gaps, hold_borders, relax, target_gaps
 from pgitool.nets.upsampler import FINE, ROUGH, Sheets, Upsampler
 
 TILE = 4096  # most points a patch, before its margin
@@ -93,6 +93,7 @@ def densify(net: Upsampler, graph: Graph, total: int) -> tuple[np.ndarray, np.nd
         relax(graph, gaps, points, normals, parents, count, SLIDES[1])
         _settle(surface, *new, doubtful, FINE)
         _settle(surface, *new, ~doubtful, ROUGH)
+        hold_borders(graph, *new, normals)
     return points, parents
 
 
