@@ -21,7 +21,7 @@ def require_meshlab() -> ModuleType:
         import pymeshlab
     except ImportError as error:
         raise PgiError(
-            f"--mesh needs pymeshlab ({error}); run `pip install 'pgitool[meshlab]'` and install libGL"
+            f"--mesh needs pymeshlab ({error}); run `pip install pymeshlab` and install libGL"
         ) from error
     if not hasattr(pymeshlab.MeshSet, "generate_surface_reconstruction_screened_poisson"):
         raise PgiError("pymeshlab could not load its filters; on Debian run `apt install libgl1 libopengl0`")

@@ -68,7 +68,7 @@ def predict_cls(
             good = [result for result in results if not isinstance(result, ShapeError)]
             batch = tuple(map(torch.stack, zip(*good, strict=True)))
             chances = iter(logits_of(model, [batch]).softmax(dim=1).tolist() if good else [])
-            for (path, item, _), result in zip(some, results, strict=True):
+            for (path, item, *_), result in zip(some, results, strict=True):
                 if isinstance(result, ShapeError):
                     predictions.append(Prediction(str(path), item, error=str(result)))
                     continue

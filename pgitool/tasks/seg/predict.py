@@ -129,7 +129,7 @@ def _category(shape: Named, parts: Parts) -> str:
 
 
 def _refuse_output_among_inputs(output: Path, files: list[Path]) -> None:
-    """There, results would replace true labels, and `sample` would take each coloured copy for a new shape."""
+    """There, results would replace true labels, and `sample` would take coloured copies for new shapes."""
     real = output.resolve()
     for path in files:
         if real.is_relative_to(path.resolve()) if path.is_dir() else real == path.absolute().parent.resolve():
