@@ -228,7 +228,7 @@ def test_mesh_writes_the_surface_in_the_input_s_coordinates(command, cloud):
 def test_mesh_names_its_extra_before_any_work(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "pymeshlab", None)
     write_cloud("scan.ply", Cloud(sphere(40)))
-    assert "pgitool[meshlab]" in command("upsample", "scan.ply", "dense.ply", "--mesh", code=1).stderr
+    assert "pip install pymeshlab" in command("upsample", "scan.ply", "dense.ply", "--mesh", code=1).stderr
     assert not Path("dense.ply").exists()
 
 
