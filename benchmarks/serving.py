@@ -8,7 +8,7 @@ import torch
 
 import pgitool
 from benchmarks.common import Result
-from pgitool.devices import keep_freed_memory
+from pgitool.memory import keep_freed_memory
 from pgitool.tasks.cls.settings import resolve_settings
 from pgitool.tasks.cls.train import Classification
 from pgitool.tasks.trainer import Schedule, Stepper

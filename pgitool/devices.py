@@ -1,15 +1,11 @@
 """Choosing and setting up the processor that torch runs on."""
 
-import ctypes
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from pgitool.errors import PgiError
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -42,11 +38,3 @@ def torch_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each step's tensors to the system, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 1 << 28)
-        libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)

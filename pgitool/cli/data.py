@@ -48,8 +48,10 @@ def sample(sources: tuple[Path, ...], store: Path, skip_bad: bool, as_json: bool
     Example:
       pgitool sample meshes/ out.zarr --points 1024
     """
+    from pgitool.memory import keep_freed_memory
     from pgitool.pipeline.sample import sample
 
+    keep_freed_memory(16 << 20)
     report = sample(sources, store, progress=progress, **rest)
     if report.passed_over:
         tell(

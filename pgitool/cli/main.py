@@ -1,5 +1,7 @@
 """The `pgitool` command. It imports a subcommand's module only to run it or to list it."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -121,6 +123,9 @@ def predict() -> None:
 def main() -> None:
     # Kernels run on our own threads; a BLAS pool under each of them would only fight for the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Numba and torch make a million lasting objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         cli(prog_name="pgitool")
     except SystemExit as stop:

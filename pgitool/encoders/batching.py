@@ -6,10 +6,11 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from pgitool.devices import keep_freed_memory, pick_device, torch_threads
+from pgitool.devices import pick_device, torch_threads
 from pgitool.encoders import Encode, Encoded
 from pgitool.geometry.quality import kept_points
 from pgitool.geometry.resampling import keep_every_point, resample_nearest
+from pgitool.memory import keep_freed_memory
 from pgitool.settings import Encoding
 
 

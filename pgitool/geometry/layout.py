@@ -15,7 +15,7 @@ from pgitool.geometry.lanes import LANES, swap_lanes
 
 ROUNDS = 44
 SWEEPS = 20  # a round
-FIRST_RADIUS = 0.25  # of the image's side
+FIRST_RADIUS = 0.35  # of the image's side
 
 
 def smallest_side(count: int) -> int:

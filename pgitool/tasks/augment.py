@@ -41,7 +41,7 @@ class Augmentation:
         if self.turn:
             images = self._turn(images)
         xyz = self._disturb(images[:, :3]) if self.jitter or self.dropout else images[:, :3]
-        xyz = torch.addcmul(shift * self.shift, xyz.contiguous(), scale)
+        xyz = (xyz * scale).add_(shift * self.shift).contiguous()
         if images.shape[1] == 3:
             return xyz
         kept = torch.rand(len(images), 1, 1, 1, device=images.device) >= self.bare

@@ -81,10 +81,13 @@ class PgiDataset(ShapeDataset):
         super().__init__(store, split)
         self.pgi, self.augment = store.choose_encoding(pgi), augment
         images = store.read_encoded(self.pgi, ["image"], self._held)["image"]
-        self._images = torch.from_numpy(turn_up(images, store.summary["up"][self._held]))  # [rows, M, M, 3]
+        planes = images.reshape(len(images), 3, *images.shape[1:3])
+        for row, image in enumerate(turn_up(images, store.summary["up"][self._held])):
+            planes[row] = image.transpose(2, 0, 1).copy()  # in place, as the images may fill most of memory
+        self._images = torch.from_numpy(planes)  # [rows, 3, M, M]
 
     def _inputs(self, at: torch.Tensor) -> Batch:
-        images = self._images.index_select(0, at).permute(0, 3, 1, 2).contiguous()
+        images = self._images.index_select(0, at)
         return (images if self.augment is None else self.augment(images),)
 
 

@@ -10,9 +10,10 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from pgitool.devices import has_bf16, keep_freed_memory
+from pgitool.devices import has_bf16
 from pgitool.errors import PgiError
 from pgitool.files import sole_writer
+from pgitool.memory import keep_freed_memory
 from pgitool.report import Progress, log, silent
 from pgitool.settings import MAX_EPOCHS, check_range
 from pgitool.tasks.muon import Muon

@@ -10,8 +10,9 @@ from typing import Any, Protocol, cast
 import numpy as np
 import torch
 
-from pgitool.devices import keep_freed_memory, pick_device
+from pgitool.devices import pick_device
 from pgitool.geometry.patches import Graph
+from pgitool.memory import keep_freed_memory
 from pgitool.report import log
 from pgitool.settings import check_choice
 from pgitool.store.store import Store
