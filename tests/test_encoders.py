@@ -48,7 +48,7 @@ def test_a_sweep_equals_its_plain_twin(offset):
     for a, b in zip(range(40), range(offset, offset + 40), strict=True):
         if (plain[:3, a] - plain[:3, b]) @ (target[:, a] - target[:, b]) < 0:
             plain[:, [a, b]] = plain[:, [b, a]]
-    sweep_pairs(state, target, offset)
+    sweep_pairs(state, target, offset + 40, offset)
     assert np.array_equal(state, plain)
 
 

@@ -5,6 +5,7 @@ and swaps pairs of pixels where that brings both nearer the target, over a radiu
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pgitool.geometry.lanes import LANES, swap_lanes
 
 ROUNDS = 44
 SWEEPS = 20  # a round
+PADDING = 48  # floats after each plane: planes a power of two apart evict one another from the cache
 FIRST_RADIUS = 0.35  # of the image's side
 
 
@@ -39,12 +41,18 @@ def grid_layout(points: np.ndarray, side: int | None = None, seed: int = 0) -> n
     side = side or tight
     require_room(len(points), side)
     index = _ranked(planes, tight)
-    state = np.empty((4, tight * tight), np.float32)
-    state[:3], state[3] = planes[:, index], index
-    radii = np.geomspace(max(FIRST_RADIUS * tight, 1.0), 1.0, ROUNDS)
-    _smooth(state, tight, radii, np.random.default_rng(seed).random((ROUNDS, SWEEPS, 2)))
+    state = np.empty((4, tight * tight + PADDING), np.float32)
+    state[:3, :-PADDING], state[3, :-PADDING] = planes.take(index, axis=1), index
+    _smooth(state, tight, *_schedule(tight, seed))
     enlarge = np.arange(side) * tight // side
-    return state[3].astype(np.int64).reshape(tight, tight)[enlarge[:, None], enlarge]
+    return state[3, :-PADDING].astype(np.int64).reshape(tight, tight).take(enlarge, 0).take(enlarge, 1)
+
+
+@lru_cache(maxsize=64)
+def _schedule(side: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each round's radius, and two random numbers for each of its sweeps."""
+    radii = np.geomspace(max(FIRST_RADIUS * side, 1.0), 1.0, ROUNDS)
+    return radii, np.random.default_rng(seed).random((ROUNDS, SWEEPS, 2))
 
 
 def _ranked(planes: np.ndarray, side: int) -> np.ndarray:
@@ -88,9 +96,8 @@ def _transpose(source: np.ndarray, out: np.ndarray, side: int) -> None:
 
 
 @kernel
-def sweep_pairs(state: np.ndarray, target: np.ndarray, offset: int) -> None:
-    """Offer every pixel of the flattened image one swap with the pixel `offset` further on."""
-    size = state.shape[1]
+def sweep_pairs(state: np.ndarray, target: np.ndarray, size: int, offset: int) -> None:
+    """Offer each of a flattened image's `size` pixels one swap with the pixel `offset` further on."""
     if LANES <= offset <= size - LANES:
         for first in range(0, size - offset, LANES):
             first = min(first, size - offset - LANES)
@@ -109,7 +116,7 @@ def sweep_pairs(state: np.ndarray, target: np.ndarray, offset: int) -> None:
 def _smooth(state: np.ndarray, side: int, radii: np.ndarray, draws: np.ndarray) -> None:
     """An even number of rounds. Each transposes the image, so that swaps between rows serve both axes."""
     other = np.empty_like(state)
-    target, spare = np.empty((3, side * side), np.float32), np.empty((3, side * side), np.float32)
+    target, spare = np.empty((3, state.shape[1]), np.float32), np.empty((3, state.shape[1]), np.float32)
     total = np.empty(side, np.float32)
     for turn in range(len(radii)):
         radius = int(radii[turn] + 0.5)
@@ -122,4 +129,4 @@ def _smooth(state: np.ndarray, side: int, radii: np.ndarray, draws: np.ndarray) 
         for sweep in range(draws.shape[1]):
             down = 1 + int(draws[turn, sweep, 0] ** 2 * reach)
             across = int(np.rint((2 * draws[turn, sweep, 1] - 1) * reach))
-            sweep_pairs(state, target, max(down * side + across, 1))
+            sweep_pairs(state, target, side * side, max(down * side + across, 1))

@@ -47,7 +47,7 @@ def keep_every_point(embedding: np.ndarray, index: np.ndarray, seed: int = 0) ->
     reach = np.geomspace(side / 2, 1, SWAP_ROUNDS)[:, None]
     down, across = np.rint(np.random.default_rng(seed).uniform(-1, 1, (SWAP_ROUNDS, 2)) * reach).T
     for offset in np.abs(down * side + across).astype(int).tolist():
-        sweep_pairs(state, target, offset or 1)
+        sweep_pairs(state, target, len(flat), offset or 1)
     return state[3].astype(np.int64).reshape(side, side)
 
 
