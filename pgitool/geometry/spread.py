@@ -15,6 +15,7 @@ from pgitool.geometry.vectors import Vector, dot, minus, moved, put, row, square
 CHANCE = 1.5  # spacings within this factor of the usual one are put down to chance, and evened out
 LEASH = (2.1, 0.85)  # spacings that a point may be from its parent, in a random sample and in an even one
 FLAT = 0.1  # spacings; neighbours that are all this near a plane are a single sheet
+BEND = 0.7  # and so are those that, beyond this, rise from the plane no more steeply
 OVERHANG = 0.1  # spacings that a point may lie beyond such a sheet's outermost points
 FALL = 0.97  # of the squared gap that is worth filling, from one sweep to the next
 RIVALS = 10  # neighbours that may push a point
@@ -79,7 +80,7 @@ def relax(
 
 
 def hold_borders(graph: Graph, points: np.ndarray, parents: np.ndarray, normals: np.ndarray) -> None:
-    """Pull back, in place, the `points` that overhang the border of a flat sheet."""
+    """Pull back, in place, the `points` that overhang the border of a flat or curved sheet."""
     _hold_borders(points, normals, parents, graph.points, graph.links, graph.spacing)
 
 
@@ -231,9 +232,10 @@ def _hold_borders(
         for link in range(links.shape[1]):
             offset = minus(point, row(centres, links[parent, link]))
             outward = moved(outward, offset, 1 / (dot(offset, offset) + spacing[parent] ** 2))
-            if abs(dot(offset, normal)) > FLAT * spacing[parent]:
+            if abs(dot(offset, normal)) > FLAT * spacing[parent] + BEND * np.sqrt(dot(offset, offset)):
                 flat = False
                 break
+        outward = moved(outward, normal, -dot(outward, normal))  # along the sheet
         length, beyond = np.sqrt(dot(outward, outward)), np.inf
         if flat and length > 0:
             for link in range(links.shape[1]):

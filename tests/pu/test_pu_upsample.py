@@ -235,3 +235,10 @@ def test_mesh_names_its_extra_before_any_work(command, monkeypatch):
 def test_the_shipped_weights_are_small_and_know_their_shapes(method):
     assert (ROOT / "pgitool/weights/upsampler.safetensors").stat().st_size < 2e6
     assert len(method.trained_on) > 400
+
+
+def test_the_rim_of_an_open_tube_grows_by_less_than_a_spacing(method):
+    angle, height = np.random.default_rng(0).random((2, 1200)) * [[2 * np.pi], [1]]
+    tube = np.stack([0.2 * np.cos(angle), 0.2 * np.sin(angle), height], axis=1)
+    spacing = np.sqrt(2 * np.pi * 0.2 / 1200)
+    assert np.abs(upsample_cloud(tube, 4, method).points[:, 2] - 0.5).max() < 0.5 + spacing
