@@ -7,8 +7,8 @@ import numpy as np
 
 from pgitool.files import write_whole
 from pgitool.geometry.shapes import Labels, Mesh, Shape
+from pgitool.geometry.surface import GOLDEN
 
-GOLDEN = 0.6180339887498949  # steps of hue that keep any number of parts apart
 GREY = (128, 128, 128)
 
 
@@ -40,6 +40,7 @@ def write_coloured(path: Path, shape: Shape, labels: Labels) -> None:
     numbers = (
         [int(name) for name in labels.names] if _numbered(labels.names) else list(range(len(labels.names)))
     )
+    # Golden steps of hue keep any number of parts apart.
     hues = [colorsys.hsv_to_rgb(part * GOLDEN % 1, 0.7, 240) for part in range(len(numbers))]
     marks = [f"property uchar {colour}" for colour in ("red", "green", "blue")] + ["property int label"]
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pgitool.nets.windows import FAR, PAIRS
+from pgitool.nets.windows import FAR, PAIRS, falloff
 
 FINE_RADIUS = 0.07
 RADII = (0.1, 0.2, 0.4, 1.0)
@@ -26,10 +26,6 @@ def _terms(image: torch.Tensor) -> torch.Tensor:
     """What is summed over a neighbourhood: [B, 6, ...] to 1, the point, its normal and its products."""
     products = [image[:, i] * image[:, j] for i, j in PAIRS]
     return torch.cat([torch.ones_like(image[:, :1]), image, torch.stack(products, dim=1)], dim=1)
-
-
-def _weights(squared: torch.Tensor, radius: float) -> torch.Tensor:
-    return (squared * (0.5 / radius**2)).add_(1).square_().square_().reciprocal_()
 
 
 def _describe(sums: torch.Tensor, image: torch.Tensor, radius: float) -> torch.Tensor:
@@ -64,14 +60,14 @@ def describe_pixels(image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         for across in range(5):
             near = padded[:, :, down : down + side, across : across + side]
             squared = (near[:, 1:4] - image[:, :3]).square_().sum(dim=1, keepdim=True)
-            sums.addcmul_(_weights(squared, FINE_RADIUS), near)
+            sums.addcmul_(falloff(squared, FINE_RADIUS), near)
     step = -(-side // CONTEXT_SIDE)
     centres, context = (
         image[:, :, ::2, ::2].flatten(2),
         terms[:, :, step // 2 :: step, step // 2 :: step].flatten(2),
     )
     squared = torch.cdist(context[:, 1:4].mT, centres[:, :3].mT).square_()
-    wide = tuple(_describe(context @ _weights(squared, radius), centres, radius) for radius in RADII)
+    wide = tuple(_describe(context @ falloff(squared, radius), centres, radius) for radius in RADII)
     return _describe(sums.flatten(2), image.flatten(2), FINE_RADIUS).mT, torch.cat(wide, dim=1).mT
 
 

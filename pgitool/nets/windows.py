@@ -11,6 +11,11 @@ PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 MOMENTS = 11  # features a radius
 
 
+def falloff(squared: torch.Tensor, radius: float) -> torch.Tensor:
+    """Weights for these squared distances: a bell of about this radius, cheaper than a Gaussian."""
+    return (squared * (0.5 / radius**2)).add_(1).square_().square_().reciprocal_()
+
+
 def window_moments(images: torch.Tensor, radii: tuple[float, ...], window: int = 7) -> torch.Tensor:
     """The local shape around every other pixel: [B, 3, M, M] to [B, MOMENTS × radii, M/2, M/2].
 
@@ -26,7 +31,7 @@ def window_moments(images: torch.Tensor, radii: tuple[float, ...], window: int =
     squared = (offset[0] * offset[0]).addcmul_(offset[1], offset[1]).addcmul_(offset[2], offset[2])
     features = []
     for radius in radii:
-        weight = (squared * (0.5 / radius**2)).add_(1).square_().square_().reciprocal_()
+        weight = falloff(squared, radius)
         total, weighted = weight.sum(1), offset * weight
         mean = weighted.sum(2) / total
         covariance = torch.stack(

@@ -58,6 +58,10 @@ class Run:
             return Weights.read(self.folder).trained_on
         return set((self.folder / "trained-on.txt").read_text().split())
 
+    def is_on(self, store: Store) -> bool:
+        """Whether `store` is the one that it was trained on."""
+        return store.path.resolve() in places(self.record["store"], self.folder)
+
     def has_seen(self, store: Store, rows: np.ndarray) -> np.ndarray:
         """Which rows it was trained on: the same file, the same points, or in its own store the same name.
 
@@ -67,7 +71,7 @@ class Run:
         text = file.read_bytes() if file.exists() else b""
         if hashlib.sha256(text).hexdigest() != self.settings["shapes"]:
             raise PgiError(f"{file} is missing or damaged; restore it, or train again")
-        own = store.path.resolve() in places(self.record["store"], self.folder)
+        own = self.is_on(store)
         known = {word for line in text.decode().splitlines() for word in line.split()[: 1 + own]}
         seen = [
             not known.isdisjoint(line.split()[:2])
@@ -93,11 +97,7 @@ class Run:
 
     def load_weights(self, model: torch.nn.Module) -> None:
         """Give `model` the run's final weights."""
-        load_weights(model, self.folder / "model.safetensors")
-
-
-def load_weights(model: torch.nn.Module, file: Path) -> None:
-    Weights.read(file).load_into(model)
+        Weights.read(self.folder).load_into(model)
 
 
 def describe_rows(store: Store, rows: np.ndarray) -> bytes:
@@ -113,11 +113,16 @@ def describe_rows(store: Store, rows: np.ndarray) -> bytes:
     return "".join(lines).encode()
 
 
+def _numbered(task: str, runs: Path) -> list[tuple[int, Path]]:
+    """The folders of `task` with their numbers, oldest first."""
+    named = ((path.name.removeprefix(f"{task}-"), path) for path in runs.glob(f"{task}-*"))
+    return sorted((int(number), path) for number, path in named if number.isdecimal())
+
+
 def runs_of(task: str, store: Store | None, runs: Path = RUNS) -> list[Run]:
     """The runs of `task` on `store` (None: on any store), oldest first."""
-    numbered = [(path.name.removeprefix(f"{task}-"), path) for path in runs.glob(f"{task}-*")]
     found = []
-    for _, folder in sorted((int(number), path) for number, path in numbered if number.isdecimal()):
+    for _, folder in _numbered(task, runs):
         if not (folder / "run.json").exists():
             continue
         try:
@@ -125,7 +130,7 @@ def runs_of(task: str, store: Store | None, runs: Path = RUNS) -> list[Run]:
         except PgiError as error:
             log.warning("Passing over a run: %s", error)
             continue
-        if store is None or store.path.resolve() in places(run.record["store"], folder):
+        if store is None or run.is_on(store):
             found.append(run)
     return found
 
@@ -185,8 +190,7 @@ def start_run(
         if not run.finished and run.settings == settings and run.trained_on == hashes:
             return run
     RUNS.mkdir(exist_ok=True)
-    numbers = [path.name.removeprefix(f"{task}-") for path in RUNS.glob(f"{task}-*")]
-    for number in count(1 + max((int(text) for text in numbers if text.isdecimal()), default=0)):
+    for number in count(1 + max((taken for taken, _ in _numbered(task, RUNS)), default=0)):
         folder = RUNS / f"{task}-{number:03d}"
         try:
             folder.mkdir()

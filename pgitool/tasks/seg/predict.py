@@ -22,7 +22,7 @@ from pgitool.report import Progress, silent
 from pgitool.settings import Sampling
 from pgitool.tasks.prediction import Named, encoder_of, shapes_in
 from pgitool.tasks.seg.data import Parts
-from pgitool.tasks.seg.scores import build_segmenter
+from pgitool.tasks.seg.scores import load_segmenter
 from pgitool.tasks.testing import RunLike, require_run
 
 NEIGHBOURS = 3  # sampled points that vote on a face or point of the original
@@ -59,9 +59,7 @@ def predict_seg(
     parts: Parts = found.settings["parts"]
     if category is not None and not _known(parts, [category]):
         raise PgiError(f"{found.folder} knows no category {category!r}; choose from {', '.join(parts)}")
-    model, sampling = build_segmenter(found.settings), Sampling(**found.settings["sampling"])
-    found.load_weights(model)
-    model.to(pick_device(device)).eval()
+    model, sampling = load_segmenter(found, pick_device(device)), Sampling(**found.settings["sampling"])
     paths = as_paths(files)
     _refuse_output_among_inputs(Path(output), paths)
     shapes = list(dict.fromkeys(shapes_in(paths)))

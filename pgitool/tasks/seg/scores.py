@@ -9,6 +9,7 @@ import torch
 from pgitool.nets.segmenters import SEGMENTERS, Segmenter
 from pgitool.report import Advance
 from pgitool.settings import check_choice
+from pgitool.tasks.runs import Run
 from pgitool.tasks.seg.data import PartDataset, Parts
 
 
@@ -23,6 +24,12 @@ def build_segmenter(settings: dict[str, Any]) -> Segmenter:
     check_choice("model", settings["model"], tuple(SEGMENTERS))
     sizes = [len(names) for names in settings["parts"].values()]
     return Segmenter(SEGMENTERS[settings["model"]].body, sizes, **settings["network"])
+
+
+def load_segmenter(run: Run, device: torch.device) -> Segmenter:
+    model = build_segmenter(run.settings)
+    run.load_weights(model)
+    return model.to(device).eval()
 
 
 def score_shape(category: str, truth: np.ndarray, predicted: np.ndarray, parts: int) -> ShapeScore:
