@@ -22,7 +22,8 @@ from pgitool.tasks.augment import Augmentation
 from pgitool.tasks.dataset import Batch, PointDataset, StoreLike
 from pgitool.tasks.runs import Run, resumable_run, start_run
 from pgitool.tasks.splits import split_rows
-from pgitool.tasks.trainer import Schedule, fit, hidden_matrices
+from pgitool.tasks.stepper import Schedule, hidden_matrices
+from pgitool.tasks.trainer import fit
 
 SHAPES_SEEN = 10_000  # by default, over all epochs
 VALIDATION_SHAPES = 64

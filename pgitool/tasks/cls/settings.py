@@ -12,7 +12,7 @@ from pgitool.settings import check_choice
 from pgitool.store.store import Store
 from pgitool.tasks.augment import Augmentation
 from pgitool.tasks.splits import labelled_rows
-from pgitool.tasks.trainer import Schedule
+from pgitool.tasks.stepper import Schedule
 from pgitool.weights.files import Weights, shipped, stored_weights
 
 MAX_DEFAULT_EPOCHS = 200

@@ -18,8 +18,9 @@ from pgitool.tasks.cls.settings import resolve_settings
 from pgitool.tasks.dataset import Batch, StoreLike
 from pgitool.tasks.runs import Run, resumable_run, start_run
 from pgitool.tasks.splits import among, labelled_rows
+from pgitool.tasks.stepper import Schedule, hidden_matrices
 from pgitool.tasks.testing import require_encoding
-from pgitool.tasks.trainer import Schedule, fit, hidden_matrices
+from pgitool.tasks.trainer import fit
 from pgitool.weights.files import Weights
 
 UNFOLDER_PACE = 0.05  # of the classifier's learning rate: it is only tuned

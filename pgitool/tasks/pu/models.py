@@ -19,7 +19,7 @@ from pgitool.store.store import Store
 from pgitool.tasks.pu.settings import MODELS
 from pgitool.tasks.pu.truth import Truth
 from pgitool.tasks.runs import finished_run
-from pgitool.tasks.trainer import Schedule
+from pgitool.tasks.stepper import Schedule
 from pgitool.weights.files import Weights, shipped
 
 SHIPPED = "upsampler"

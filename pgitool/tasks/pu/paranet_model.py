@@ -17,7 +17,7 @@ from pgitool.nets.paranet_pu import RESOLUTION, ParaNetPU
 from pgitool.settings import Encoding
 from pgitool.tasks.pu.inputs import draw_noise
 from pgitool.tasks.pu.truth import DENSER, Truth
-from pgitool.tasks.trainer import Schedule
+from pgitool.tasks.stepper import Schedule
 
 BATCH, STEPS = 1, 25
 SCHEDULE = Schedule(epochs=40, lr=5e-5, weight_decay=0.0, clip=1.0, bf16=False)

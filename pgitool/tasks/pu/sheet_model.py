@@ -9,7 +9,7 @@ from pgitool.nets.upsampler import FINE, ROUGH, Upsampler
 from pgitool.tasks.pu.sheet_loss import draw_example, sheet_loss
 from pgitool.tasks.pu.sheets import densify
 from pgitool.tasks.pu.truth import Truth
-from pgitool.tasks.trainer import Schedule
+from pgitool.tasks.stepper import Schedule
 
 __all__ = ["build", "densify", "loss", "matrices"]
 

@@ -19,8 +19,9 @@ from pgitool.tasks.dataset import Batch, StoreLike
 from pgitool.tasks.runs import Run, resumable_run, start_run
 from pgitool.tasks.seg.data import PartDataset, category_of, parts_in, rows_with_parts
 from pgitool.tasks.seg.scores import build_segmenter, score_shapes, summarise
+from pgitool.tasks.stepper import Schedule, hidden_matrices
 from pgitool.tasks.testing import require_encoding
-from pgitool.tasks.trainer import Schedule, fit, hidden_matrices
+from pgitool.tasks.trainer import fit
 from pgitool.weights.files import Weights, stored_weights
 
 EFFORT = 4000  # the default epochs, times the square root of the number of shapes
