@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 QUICK = ("sampling", "encoding", "serving", "upsampling")
-SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale")
+SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale", "shards", "cluster")
+SLOW += ("streaming", "gpu", "baselines", "timings")
 
 
 @click.command()
