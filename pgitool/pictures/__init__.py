@@ -1,0 +1,1 @@
+"""Drawing, without torch or a screen. matplotlib is imported only when something is drawn."""
