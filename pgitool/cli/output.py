@@ -57,7 +57,11 @@ def print_json(result: Any) -> None:
 
 
 def print_run(folder: object, last: dict[str, float], as_json: bool) -> None:
-    """The outcome of a training, from the last entry of its history."""
+    """The outcome of a training, from the last entry of its history. Of several ranks, the first tells it."""
+    from pgitool.tasks import ranks
+
+    if ranks.current().own:
+        return
     if as_json:
         print_json({"run": folder, **last})
         return

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from pgitool.errors import StoreError
+from pgitool.errors import PgiError, StoreError
 from pgitool.geometry.frames import turn_up
 from pgitool.store.store import Store, open_store
 from pgitool.store.table import as_rows
+from pgitool.tasks.ranks import ALONE, Ranks
 from pgitool.tasks.splits import split_rows
 
 StoreLike = Store | str | os.PathLike[str] | None
@@ -57,11 +58,23 @@ class ShapeDataset(torch.utils.data.Dataset[Batch]):
             at = at + torch.randint(1 << 30, at.shape) % self._draws[items]
         return *self._inputs(at), self.labels[items]
 
-    def batches(self, size: int, rng: np.random.Generator | None = None) -> Iterator[Batch]:
-        """Every item once, in the fewest batches of at most `size`, all about equal; shuffled given `rng`."""
+    def steps(self, size: int, ranks: Ranks = ALONE) -> int:
+        """The fewest batches of at most `size`; or fewer still, if that left a rank nothing of one."""
+        if 0 < len(self) < ranks.size:
+            raise PgiError(f"{ranks.size} processes cannot share {len(self)} shapes; start fewer")
+        return min(-(-len(self) // size), len(self) // ranks.size)
+
+    def batches(
+        self, size: int, rng: np.random.Generator | None = None, ranks: Ranks = ALONE
+    ) -> Iterator[Batch]:
+        """Every item once, in `steps` batches of about equal size; shuffled given `rng`.
+
+        Of each batch, it gives the share of this one of `ranks`. All of them must have an equal `rng`.
+        """
         order = torch.arange(len(self)) if rng is None else torch.from_numpy(rng.permutation(len(self)))
         if len(self):
-            yield from map(self.batch, order.tensor_split(-(-len(self) // size)))
+            for items in order.tensor_split(self.steps(size, ranks)):
+                yield self.batch(items[ranks.share(len(items))])
 
     def _inputs(self, at: torch.Tensor) -> Batch:
         raise NotImplementedError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device, torch_threads
+from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.quality import image_quality
 from pgitool.geometry.resampling import resample_nearest
@@ -18,12 +18,13 @@ from pgitool.report import Progress, silent
 from pgitool.settings import check_choice
 from pgitool.store.format import NONE
 from pgitool.store.store import Store, open_store
+from pgitool.tasks import ranks
 from pgitool.tasks.augment import Augmentation
 from pgitool.tasks.dataset import Batch, PointDataset, StoreLike
-from pgitool.tasks.runs import Run, resumable_run, start_run
+from pgitool.tasks.runs import Run
 from pgitool.tasks.splits import split_rows
 from pgitool.tasks.stepper import Schedule, hidden_matrices
-from pgitool.tasks.trainer import fit
+from pgitool.tasks.trainer import fit, prepare
 
 SHAPES_SEEN = 10_000  # by default, over all epochs
 VALIDATION_SHAPES = 64
@@ -42,27 +43,22 @@ def train_paranet(
     progress: Progress = silent,
 ) -> Run:
     """Train on the store's training shapes and those with no split. `model` is the backbone."""
-    store, target = open_store(store), pick_device(device)
-    rows = np.union1d(
-        split_rows(store, "train"), np.flatnonzero(store.good & (store.summary["split"] == NONE))
-    )
-    if not len(rows):
-        raise PgiError(f"{store.path} has no training shapes; add some, and run `pgitool sample` again")
-    hashes = set(store.summary["hash"][rows].tolist())
-    if resume:
-        run = resumable_run("paranet", store, {"model": model, "epochs": epochs, "seed": seed}, rows=rows)
-    else:
-        run = start_run(
-            "paranet", store, _settings(model or "dgcnn", epochs, seed or 0, len(hashes)), hashes, rows
+    with ranks.together(device) as target, torch_threads(workers):
+        opened = open_store(store)
+        unsplit = np.flatnonzero(opened.good & (opened.summary["split"] == NONE))
+        rows = np.union1d(split_rows(opened, "train"), unsplit)
+        if not len(rows):
+            raise PgiError(f"{opened.path} has no training shapes; add some, and run `pgitool sample` again")
+        shapes = len(set(opened.summary["hash"][rows].tolist()))
+        task, run, schedule = prepare(
+            "paranet",
+            opened,
+            rows,
+            {"model": model, "epochs": epochs, "seed": seed} if resume else None,
+            lambda: (_settings(model or "dgcnn", epochs, seed or 0, shapes), None),
+            lambda settings, encoder: Pretraining(opened, rows, settings),
         )
-    with torch_threads(workers):
-        fit(
-            Pretraining(store, rows, run.settings),
-            run,
-            Schedule(**run.settings["schedule"]),
-            target,
-            progress,
-        )
+        fit(task, run, schedule, target, progress)
     return run
 
 
@@ -89,13 +85,13 @@ class Pretraining:
         self.train = PointDataset(store, rows, Augmentation(**settings["augmentation"]), settings["points"])
         val = split_rows(store, "val")
         self.val = PointDataset(store, val[:: -(-len(val) // VALIDATION_SHAPES) or 1])
-        self.settings, self.steps = settings, -(-len(self.train) // settings["batch"])
+        self.settings, self.steps = settings, self.train.steps(settings["batch"], ranks.current())
         torch.manual_seed(settings["seed"])
         self.unfolder = Unfolder(**settings["network"]["unfolder"])
         self.model: torch.nn.Module = torch.nn.ModuleDict({"unfolder": self.unfolder})
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        return self.train.batches(self.settings["batch"], rng)
+        return self.train.batches(self.settings["batch"], rng, ranks.current())
 
     def loss(self, batch: Batch) -> torch.Tensor:
         points, counts, _ = batch

@@ -63,6 +63,8 @@ def logits_of(
 def classify(
     model: torch.nn.Module, dataset: ShapeDataset, advance: Advance = lambda done: None
 ) -> np.ndarray:
+    if not len(dataset):  # a rank's share of very few shapes
+        return np.zeros(0, np.int64)
     size = 32 if next(model.parameters()).is_cpu else 512
     return logits_of(model, (batch[:-1] for batch in dataset.batches(size)), advance).argmax(dim=1).numpy()
 

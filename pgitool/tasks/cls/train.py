@@ -1,26 +1,27 @@
 """`pgitool train cls`."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device, torch_threads
+from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.nets.paranet import Joint
 from pgitool.report import Progress, log, silent
 from pgitool.store.format import NONE
 from pgitool.store.store import Store, open_store
+from pgitool.tasks import ranks
 from pgitool.tasks.cls.model import build_classifier, classify, make_dataset, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix
 from pgitool.tasks.cls.settings import resolve_settings
 from pgitool.tasks.dataset import Batch, StoreLike
-from pgitool.tasks.runs import Run, resumable_run, start_run
+from pgitool.tasks.runs import Run
 from pgitool.tasks.splits import among, labelled_rows
-from pgitool.tasks.stepper import Schedule, hidden_matrices
-from pgitool.tasks.testing import require_encoding
-from pgitool.tasks.trainer import fit
+from pgitool.tasks.stepper import hidden_matrices
+from pgitool.tasks.trainer import fit, prepare
 from pgitool.weights.files import Weights
 
 UNFOLDER_PACE = 0.05  # of the classifier's learning rate: it is only tuned
@@ -40,23 +41,19 @@ def train_cls(
     progress: Progress = silent,
 ) -> Run:
     """Train a classifier into a new folder under `runs/`, or finish an interrupted run just like it."""
-    store, target = open_store(store), pick_device(device)
-    rows = _training_rows(store)
-    if resume:
+    with ranks.together(device) as target, torch_threads(workers):
+        store = open_store(store)
         given = {"model": model, "pgi": pgi, "epochs": epochs, "seed": seed, "joint": joint or None}
-        run = resumable_run("cls", store, given, rows=rows)
-        if run.settings["classes"] != store.classes:
-            raise PgiError(f"the store's classes changed after {run.folder} began; drop --resume")
-        require_encoding(store, run)
-        task = Classification(store, run.settings, run.encoder())
-    else:
-        settings, encoder = resolve_settings(store, model, pgi, epochs, seed, joint)
-        task = Classification(store, settings, encoder)
-        run = start_run("cls", store, settings, store.summary["hash"][rows].tolist(), rows)
-        run.keep_encoder(encoder)
-    log.info("%d shapes train and %d validate", len(task.train), len(task.val))
-    with torch_threads(workers):
-        fit(task, run, Schedule(**run.settings["schedule"]), target, progress)
+        resolve = partial(resolve_settings, store, model, pgi, epochs, seed, joint)
+        task, run, schedule = prepare(
+            "cls",
+            store,
+            _training_rows(store),
+            given if resume else None,
+            resolve,
+            partial(Classification, store),
+        )
+        fit(task, run, schedule, target, progress)
     return run
 
 
@@ -81,8 +78,12 @@ class Classification:
         val = labelled_rows(store, "val")
         val = val[~among(store.summary["hash"][val], encoder.trained_on if encoder else set())]
         self.train = make_dataset(store, labelled_rows(store, "train"), settings, training=True)
-        self.val = make_dataset(store, val, settings)
-        self.settings, self.steps = settings, -(-len(self.train) // settings["batch"])
+        self.val, self.validates = (
+            make_dataset(store, val[ranks.current().share(len(val))], settings),
+            len(val),
+        )
+        log.info("%d shapes train and %d validate", len(self.train), len(val))
+        self.settings, self.steps = settings, self.train.steps(settings["batch"], ranks.current())
         torch.manual_seed(settings["seed"])
         self.model = build_classifier(settings)
         if isinstance(self.model, Joint) and encoder is not None:
@@ -91,7 +92,7 @@ class Classification:
                 weight.pace = UNFOLDER_PACE  # type: ignore[attr-defined]
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        return self.train.batches(self.settings["batch"], rng)
+        return self.train.batches(self.settings["batch"], rng, ranks.current())
 
     def loss(self, batch: Batch) -> torch.Tensor:
         *inputs, labels = batch
@@ -101,9 +102,10 @@ class Classification:
 
     def validate(self) -> dict[str, float]:
         metrics = {"tau": self.model.tau.item()} if isinstance(self.model, Joint) else {}
-        if len(self.val):
+        if self.validates:
             predicted = classify(self.model, self.val)
-            scores = accuracies(confusion_matrix(self.val.labels.numpy(), predicted, len(self.val.classes)))
+            confusion = confusion_matrix(self.val.labels.numpy(), predicted, len(self.val.classes))
+            scores = accuracies(np.sum(ranks.gather(confusion), axis=0))
             metrics |= {f"val_{name}": value for name, value in scores.items()}
         return metrics
 

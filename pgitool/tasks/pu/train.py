@@ -7,18 +7,20 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device, torch_threads
+from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Cloud
 from pgitool.report import Progress, log, silent
 from pgitool.settings import MAX_SEED, check_range
 from pgitool.store.store import Store, open_store
+from pgitool.tasks import ranks
 from pgitool.tasks.pu.models import SHIPPED, Model, load_model
 from pgitool.tasks.pu.settings import MODELS
 from pgitool.tasks.pu.sources import Sources, source_rows
 from pgitool.tasks.pu.truth import FEWEST_POINTS, Truth
 from pgitool.tasks.runs import Run, resumable_run, start_run
-from pgitool.tasks.trainer import fit
+from pgitool.tasks.stepper import Schedule
+from pgitool.tasks.trainer import fit, one_run
 from pgitool.weights.files import shipped
 
 POOL_FACES = 6_000_000  # or points, of the shapes that one epoch draws from: about 1 GB
@@ -36,15 +38,20 @@ class Upsampling:
         self.validation = [Truth(sources.read(row)) for row in validation.tolist()]
 
     def batches(self, rng: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
+        group = ranks.current()
+        batch = max(len(range(self.kind.BATCH)[group.share(self.kind.BATCH)]), 1)
+        order = np.resize(rng.permutation(self.rows), max(len(self.rows), group.size))[
+            group.own :: group.size
+        ]
         before, self.pool, faces = self.pool, {}, 0
-        for row in rng.permutation(self.rows)[: self.steps * self.kind.BATCH].tolist():
+        for row in order[: self.steps * batch].tolist():
             self.pool[row] = before.pop(row) if row in before else Truth(self.sources.read(row))
             faces += self.pool[row].size
-            if faces >= POOL_FACES:
+            if faces >= POOL_FACES // group.size:
                 break
         before.clear()
-        for rows in np.resize(list(self.pool), (self.steps, self.kind.BATCH)):
-            yield torch.from_numpy(rows), torch.tensor(rng.integers(1 << 62))
+        for rows in np.resize(list(self.pool), (self.steps, batch)):
+            yield torch.from_numpy(rows), torch.tensor(rng.integers(1 << 62) + group.own)
 
     def loss(self, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
         rows, seed = batch
@@ -79,7 +86,21 @@ def train_pu(
 
     `fine_tune` starts from the shipped weights. `meshes` is a folder that holds sources which have moved.
     """
-    store, chosen = open_store(store), pick_device(device)
+    with ranks.together(device) as target, torch_threads(workers):
+        task, run, schedule = _prepare(open_store(store), model, epochs, seed, fine_tune, resume, meshes)
+        fit(task, run, schedule, target, progress)
+    return run
+
+
+def _prepare(
+    store: Store,
+    model: str | None,
+    epochs: int | None,
+    seed: int | None,
+    fine_tune: bool,
+    resume: bool,
+    meshes: str | os.PathLike[str] | None,
+) -> tuple[Upsampling, Run, Schedule]:
     rows, validation = source_rows(store, "train"), source_rows(store, "val")
     given = {"model": model, "epochs": epochs, "seed": seed, "fine-tune": fine_tune or None}
     settings = (
@@ -105,10 +126,9 @@ def train_pu(
     task = Upsampling(kind, sources, usable, _dense_enough(sources, validation))
     if start:
         start.load_into(task.model)
-    run = resumable_run("pu", store, given, hashes) if resume else start_run("pu", store, settings, hashes)
-    with torch_threads(workers):
-        fit(task, run, schedule, chosen, progress)
-    return run
+    if resume:
+        return task, resumable_run("pu", store, given, hashes), schedule
+    return task, one_run(lambda: start_run("pu", store, settings, hashes)), schedule
 
 
 def _settings(model: str | None, epochs: int | None, seed: int | None, fine_tune: bool) -> dict:

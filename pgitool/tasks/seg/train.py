@@ -8,20 +8,20 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from pgitool.devices import pick_device, torch_threads
+from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.nets.segmenters import SEGMENTERS
 from pgitool.report import Progress, log, silent
 from pgitool.settings import check_choice
 from pgitool.store.store import Store, open_store
+from pgitool.tasks import ranks
 from pgitool.tasks.augment import Augmentation
 from pgitool.tasks.dataset import Batch, StoreLike
-from pgitool.tasks.runs import Run, resumable_run, start_run
+from pgitool.tasks.runs import Run
 from pgitool.tasks.seg.data import PartDataset, category_of, parts_in, rows_with_parts
 from pgitool.tasks.seg.scores import build_segmenter, score_shapes, summarise
 from pgitool.tasks.stepper import Schedule, hidden_matrices
-from pgitool.tasks.testing import require_encoding
-from pgitool.tasks.trainer import fit
+from pgitool.tasks.trainer import fit, prepare
 from pgitool.weights.files import Weights, stored_weights
 
 EFFORT = 4000  # the default epochs, times the square root of the number of shapes
@@ -42,26 +42,22 @@ def train_seg(
     progress: Progress = silent,
 ) -> Run:
     """Train one part segmenter for all categories into `runs/`, or finish an interrupted run just like it."""
-    store, target = open_store(store), pick_device(device)
-    rows = rows_with_parts(store, "train")
-    if not len(rows):
-        raise PgiError(
-            f"{store.path} has no training shapes with part labels; add some as <class>/train/<file>"
+    with ranks.together(device) as target, torch_threads(workers):
+        opened = open_store(store)
+        rows = rows_with_parts(opened, "train")
+        if not len(rows):
+            raise PgiError(
+                f"{opened.path} has no training shapes with part labels; add some as <class>/train/<file>"
+            )
+        task, run, schedule = prepare(
+            "seg",
+            opened,
+            rows,
+            {"model": model, "pgi": pgi, "epochs": epochs, "seed": seed} if resume else None,
+            lambda: resolve_settings(opened, model or "window-unet", pgi, epochs, seed or 0),
+            lambda settings, encoder: Segmentation(opened, settings),
         )
-    if resume:
-        run = resumable_run(
-            "seg", store, {"model": model, "pgi": pgi, "epochs": epochs, "seed": seed}, rows=rows
-        )
-        require_encoding(store, run)
-        task = Segmentation(store, run.settings)
-    else:
-        settings, encoder = resolve_settings(store, model or "window-unet", pgi, epochs, seed or 0)
-        task = Segmentation(store, settings)
-        run = start_run("seg", store, settings, store.summary["hash"][rows].tolist(), rows)
-        run.keep_encoder(encoder)
-    log.info("%d shapes train and %d validate", len(task.train), len(task.val))
-    with torch_threads(workers):
-        fit(task, run, Schedule(**run.settings["schedule"]), target, progress)
+        fit(task, run, schedule, target, progress)
     return run
 
 
@@ -109,13 +105,14 @@ class Segmentation:
         val = val[known_categories(store, val, settings)]
         self.parts = parts_in(store, val, settings["parts"])
         self.train = PartDataset(store, train, settings["parts"], pgi, settings["augmentation"])
-        self.val = PartDataset(store, val, self.parts, pgi)
-        self.settings, self.steps = settings, -(-len(self.train) // settings["batch"])
+        self.val = PartDataset(store, val[ranks.current().share(len(val))], self.parts, pgi)
+        log.info("%d shapes train and %d validate", len(self.train), len(val))
+        self.settings, self.steps = settings, self.train.steps(settings["batch"], ranks.current())
         torch.manual_seed(settings["seed"])
         self.model: torch.nn.Module = build_segmenter(settings)
 
     def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
-        return self.train.batches(self.settings["batch"], rng)
+        return self.train.batches(self.settings["batch"], rng, ranks.current())
 
     def loss(self, batch: Batch) -> torch.Tensor:
         """Cross-entropy, and one less the soft IoU, in which a small part weighs as much as a large one."""
@@ -131,9 +128,10 @@ class Segmentation:
         return F.nll_loss(logs, truth, ignore_index=-1) + (1 - iou.sum() / (sizes > 0).sum())
 
     def validate(self) -> dict[str, float]:
-        if not len(self.val):
+        shares = ranks.gather(list(score_shapes(self.model, self.val, self.parts)))
+        if not any(shares):
             return {}
-        scores = summarise(list(score_shapes(self.model, self.val, self.parts)))
+        scores = summarise([score for share in shares for score in share])
         return {f"val_{name}": scores[name] for name in ("accuracy", "instance_miou")}
 
     def matrices(self) -> list[torch.nn.Parameter]:
