@@ -81,17 +81,12 @@ def test_repulsion_is_equations_2_and_3():
 
 
 def test_the_start_is_the_papers_network():
-    points = cloud("rod", 256)
-    start = Start(points, 0)
-    mlps = [
-        [(torch.tensor(w)[None], torch.tensor(b)[None, None]) for w, b in mlp]
-        for mlp in start.mlps(start.readout)
-    ]
+    points = np.stack([cloud("rod", 256), cloud("box", 256)])
+    start = Start(points, 0, torch.device("cpu"))
+    mlps = start.mlps(start.readout)
     assert [[w.shape[1] for w, _ in mlp] for mlp in mlps] == [[3, 256, 128, 64], [2, 256, 128, 64]]
-    expected = torch.tensor(start.features @ start.readout).sigmoid()
-    torch.testing.assert_close(
-        unfold(torch.tensor(points).double()[None], mlps)[0], expected, atol=1e-6, rtol=0
-    )
+    expected = start.output(start.readout).sigmoid()
+    torch.testing.assert_close(unfold(torch.tensor(points).double(), mlps), expected, atol=1e-6, rtol=0)
 
 
 def test_on_io_does_real_work():

@@ -32,7 +32,10 @@ def prepared(
 ) -> AbstractContextManager[Encode]:
     if points > MAX_POINTS:
         raise PgiError(f"`on-io` takes at most {MAX_POINTS} points a shape, not {points}; use --mode direct")
-    return in_batches(partial(_encode_batch, encoding=encoding, device=pick_device(device)))
+    target = pick_device(device)
+    # torch loads CUDA's linear algebra on first use, and fails if two threads are first.
+    torch.linalg.cholesky_ex(torch.ones(1, 1, device=target))
+    return in_batches(partial(_encode_batch, encoding=encoding, device=target))
 
 
 def encode(clouds: list[np.ndarray], encoding: Encoding, device: str | None) -> list[Encoded]:
@@ -41,10 +44,10 @@ def encode(clouds: list[np.ndarray], encoding: Encoding, device: str | None) -> 
 
 
 def _encode_batch(clouds: np.ndarray, encoding: Encoding, device: torch.device) -> list[Encoded]:
-    before, after = optimise(np.ascontiguousarray(clouds[..., :3], np.float32), encoding, device)
-    losses = (repulsion(places, encoding.resolution).tolist() for places in (before, after))
+    embeddings = optimise(np.ascontiguousarray(clouds[..., :3], np.float32), encoding, device)
+    losses = [repulsion(places, encoding.resolution).tolist() for places in embeddings]
     results: list[Encoded] = []
-    for first, last, *loss in zip(before.numpy(), after.numpy(), *losses, strict=True):
+    for first, last, *loss in zip(*(places.cpu().numpy() for places in embeddings), *losses, strict=True):
         kept_first = float(kept_points(resample_nearest(first, encoding.resolution), len(first)).mean())
         index, kept = resample(last, encoding)
         results.append((index, dict(zip(MEASURES, (kept_first, kept, *loss), strict=True))))
@@ -56,47 +59,34 @@ def optimise(
     points: np.ndarray, encoding: Encoding, device: torch.device
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The [B, N, 2] embeddings of [B, N, 3] points before the first step and after the last."""
-    starts = [Start(cloud, encoding.seed) for cloud in points]
-    before = torch.from_numpy(np.stack([start.features @ start.readout for start in starts])).sigmoid()
-    readouts = _descend_readouts(starts, encoding.resolution)
-    shapes = [start.mlps(readout) for start, readout in zip(starts, readouts, strict=True)]
-
-    def stacked(arrays: tuple[np.ndarray, ...]) -> torch.Tensor:
-        values = np.stack([np.atleast_2d(array) for array in arrays], dtype=np.float32)
-        return torch.from_numpy(values).to(device).requires_grad_()
-
+    xyz, start = torch.from_numpy(points).to(device), Start(points, encoding.seed, device)
+    before = start.output(start.readout).sigmoid()
     mlps = [
-        [(stacked(w), stacked(b)) for w, b in (zip(*layer, strict=True) for layer in zip(*mlp, strict=True))]
-        for mlp in zip(*shapes, strict=True)
+        [(weight.float().requires_grad_(), bias.float().requires_grad_()) for weight, bias in mlp]
+        for mlp in start.mlps(_descend_readout(start, encoding.resolution))
     ]
     weights = [tensor for mlp in mlps for layer in mlp for tensor in layer]
     # Adam treats each weight alone, so the shapes of a batch do not affect one another.
     adam = torch.optim.Adam(weights, ADAM_RATE, betas=(0.7, 0.99), eps=1e-12, fused=True)
-    xyz = torch.from_numpy(points).to(device)
     for _ in range(ADAM_STEPS):
         adam.zero_grad()
         repulsion(unfold(xyz, mlps), encoding.resolution).sum().backward()
         adam.step()
     with torch.no_grad():
-        return before, unfold(xyz, mlps).cpu()
+        return before, unfold(xyz, mlps)
 
 
-def _descend_readouts(starts: list[Start], resolution: int) -> list[np.ndarray]:
+def _descend_readout(start: Start, resolution: int) -> torch.Tensor:
     """Steps on only the weights that the output is linear in, preconditioned by their Gram matrix.
 
     These skip the hidden layers, so they are far cheaper than a full step, and each goes further.
     """
-    readouts = [start.readout for start in starts]
-    velocities = [np.zeros_like(readout) for readout in readouts]
-    count = len(starts[0].features)
+    readout, velocity, count = start.readout, torch.zeros_like(start.readout), start.features.shape[1]
     stride = min(READOUT_RATE * count**-0.5, 0.5 / (resolution - 1))
     for step in range(READOUT_STEPS):
-        logits = torch.from_numpy(np.stack([s.features @ r for s, r in zip(starts, readouts, strict=True)]))
-        embedding = logits.sigmoid().requires_grad_()
+        embedding = start.output(readout).contiguous().sigmoid().requires_grad_()
         (push,) = torch.autograd.grad(repulsion(embedding, resolution).sum(), embedding)
         slope = (embedding * (1 - embedding)).detach().clamp(min=0.1)  # of the sigmoid
-        rate = stride * count * min(1, 1.5 * (1 - step / READOUT_STEPS))
-        for at, (start, gradient) in enumerate(zip(starts, (push / slope).numpy(), strict=True)):
-            velocities[at] = 0.5 * velocities[at] + start.solve(start.features.T @ gradient)
-            readouts[at] = readouts[at] - rate * velocities[at]
-    return readouts
+        velocity = 0.5 * velocity + start.regress(push / slope)
+        readout = readout - stride * count * min(1, 1.5 * (1 - step / READOUT_STEPS)) * velocity
+    return readout

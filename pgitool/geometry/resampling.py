@@ -46,9 +46,14 @@ def keep_every_point(embedding: np.ndarray, index: np.ndarray, seed: int = 0) ->
     state[:2], state[3], target[:2] = embedding[flat].T, flat, pixels.T
     reach = np.geomspace(side / 2, 1, SWAP_ROUNDS)[:, None]
     down, across = np.rint(np.random.default_rng(seed).uniform(-1, 1, (SWAP_ROUNDS, 2)) * reach).T
-    for offset in np.abs(down * side + across).astype(int).tolist():
-        sweep_pairs(state, target, len(flat), offset or 1)
+    _sweep_all(state, target, np.abs(down * side + across).astype(np.int64))
     return state[3].astype(np.int64).reshape(side, side)
+
+
+@kernel
+def _sweep_all(state: np.ndarray, target: np.ndarray, offsets: np.ndarray) -> None:
+    for offset in offsets:
+        sweep_pairs(state, target, state.shape[1], max(offset, 1))
 
 
 @kernel

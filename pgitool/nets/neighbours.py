@@ -6,7 +6,7 @@ import torch
 from pgitool.geometry.neighbours import nearest
 
 TREE_DIMENSIONS = 3  # in more, a kd-tree prunes too little to beat a matrix product
-BLOCK_PAIRS = 1 << 22  # distances held at once
+CPU_PAIRS, GPU_PAIRS = 1 << 22, 1 << 26  # distances held at once
 
 
 @torch.no_grad()
@@ -16,7 +16,7 @@ def nearest_rows(points: torch.Tensor, queries: torch.Tensor, k: int) -> torch.T
     if points.is_cpu and points.shape[2] <= TREE_DIMENSIONS:
         found = [nearest(p, q, k)[1] for p, q in zip(points.numpy(), queries.numpy(), strict=True)]
         return torch.from_numpy(np.stack(found))
-    block = max(1, BLOCK_PAIRS // (len(points) * points.shape[1]))
+    block = max(1, (CPU_PAIRS if points.is_cpu else GPU_PAIRS) // (len(points) * points.shape[1]))
     with torch.autocast(points.device.type, enabled=False):
         rows = [torch.cdist(some, points).topk(k, largest=False).indices for some in queries.split(block, 1)]
     return torch.cat(rows, dim=1)
