@@ -40,14 +40,17 @@ class EdgeConv(nn.Module):
             near = nearest_rows(places, places, min(self.k, places.shape[1]))
         values = self.neighbour(features)[..., 0].mT.contiguous()  # [B, N, C]
         with torch.no_grad():  # only each maximum's winner needs a gradient
-            winners = torch.stack(list(map(_winners, values, near)))
+            shapes = 1 if values.is_cpu else len(values)  # one stays in a CPU's cache
+            winners = torch.cat(list(map(_winners, values.split(shapes), near.split(shapes))))
         return F.leaky_relu(values.gather(1, winners).mT[..., None] + self.centre(features), 0.2)
 
 
 def _winners(values: torch.Tensor, near: torch.Tensor) -> torch.Tensor:
-    """For [N, C] values, the [N, C] row of the largest among each row's `near`."""
-    edges = values.index_select(0, near.flatten()).view(len(near), near.shape[1], 1, -1).permute(0, 3, 1, 2)
-    return near.gather(1, F.max_pool2d(edges, (near.shape[1], 1), return_indices=True)[1].flatten(1))
+    """For [B, N, C] values, the [B, N, C] row of the largest among each row's `near`."""
+    first = torch.arange(len(near), device=near.device)[:, None, None] * near.shape[1]
+    edges = values.flatten(0, 1).index_select(0, (near + first).flatten())
+    edges = edges.view(-1, near.shape[2], 1, values.shape[2]).permute(0, 3, 1, 2)
+    return near.gather(2, F.max_pool2d(edges, (near.shape[2], 1), return_indices=True)[1].view(values.shape))
 
 
 class Dgcnn(nn.Module):

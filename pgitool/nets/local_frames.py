@@ -35,7 +35,8 @@ def plane_normals(offsets: Tensor) -> Tensor:
     weights = (-0.6 * offsets.square().sum(0)).softmax(0)
     centred = offsets - (offsets * weights).sum(1, keepdim=True)
     spread = (centred[:, None] * (centred * weights)).sum(2)  # [3, 3, P]
-    spread = spread / (spread.square().sum((0, 1)).sqrt() + 1e-30) + 1e-4 * torch.eye(3).to(spread)[..., None]
+    spread = spread / (spread.square().sum((0, 1)).sqrt() + 1e-30)
+    spread = spread + 1e-4 * torch.eye(3, device=spread.device)[..., None]
     # Powers of the adjugate single out the smallest eigenvalue at a fraction of an eigensolver's cost.
     power = torch.linalg.cross(spread.roll(-1, 0), spread.roll(-2, 0), dim=1)
     for _ in range(4):

@@ -51,6 +51,8 @@ class PointEmbedding(nn.Module):
 
 
 class PeNet(nn.Module):
+    replayable = True
+
     def __init__(self, classes: int, encoder: dict[str, Any]) -> None:
         super().__init__()
         self.encoder = PointEmbedding(**encoder)
@@ -91,6 +93,8 @@ class PeNetPoints(nn.Module):
 
 class VectorHead(nn.Module):
     """A classifier of cached [B, k] vectors."""
+
+    replayable = True
 
     def __init__(self, classes: int, width: int) -> None:
         super().__init__()

@@ -14,6 +14,8 @@ from pgitool.nets.window_unet import WindowUnet
 class Segmenter(nn.Module):
     """A network of per-point features, told the category, and one linear head for each category's parts."""
 
+    replayable = True
+
     def __init__(self, body: Callable[..., nn.Module], parts: list[int], **arguments: Any) -> None:
         super().__init__()
         self.body = body(len(parts), **arguments)

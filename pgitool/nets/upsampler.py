@@ -114,7 +114,7 @@ class Round(nn.Module):
         features = self.norm(features + self.update(torch.cat([features, _largest(edges)], 1)))
         stiffness, correction, wanted = self.head(features).split([6, 6, edges.shape[2]], 1)
         trust = (edges * wanted).sum(2) - 1.2 * local.square().sum(0)
-        stiffness = 1e-5 + 2e-3 * stiffness.clamp(max=8).exp() * (torch.arange(6).to(local) > 0)
+        stiffness = 1e-5 + 2e-3 * stiffness.clamp(max=8).exp() * (torch.arange(6, device=local.device) > 0)
         return features, fit_sheets(local, trust.softmax(0), stiffness) + 0.1 * relief * correction.T
 
 

@@ -13,6 +13,8 @@ RADII = (0.09, 0.2)
 class WindowNet(nn.Module):
     """Local moments at 16², two poolings over windows, and the global maximum of all three scales."""
 
+    replayable = True
+
     def __init__(self, classes: int, width: int = 64, dropout: float = 0.3) -> None:
         super().__init__()
         self.stem = nn.Sequential(pointwise(3 + MOMENTS * len(RADII), width), pointwise(width, width))

@@ -89,14 +89,16 @@ class Attention(nn.Module):
         super().__init__()
         self.attend = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.merge = nn.Linear(width, width)
+        self.liking: torch.Tensor
+        self.register_buffer("liking", torch.tensor([0.0, -2, -5, -12])[:, None, None], persistent=False)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
         )
 
     def forward(self, tokens: torch.Tensor, distance: torch.Tensor) -> torch.Tensor:
         query, key, value = self.attend(tokens).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        liking = distance.new_tensor([0, -2, -5, -12])[:, None, None]
-        seen = F.scaled_dot_product_attention(query, key, value, (liking * distance[:, None]).to(query.dtype))
+        bias = (self.liking * distance[:, None]).to(query.dtype)
+        seen = F.scaled_dot_product_attention(query, key, value, bias)
         tokens = tokens + self.merge(seen.transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens)
 
@@ -171,4 +173,5 @@ def point_features(points: torch.Tensor) -> torch.Tensor:
 
 def _mean(features: torch.Tensor, group: torch.Tensor, groups: int) -> torch.Tensor:
     total = features.new_zeros(groups, features.shape[1]).index_add(0, group, features)
-    return total / torch.bincount(group, minlength=groups).clamp(min=1)[:, None]
+    sizes = group.new_zeros(groups).index_add_(0, group, torch.ones_like(group))
+    return total / sizes.clamp(min=1)[:, None]

@@ -80,7 +80,9 @@ class GlobalMax(nn.Conv2d):
         super().__init__(inputs, outputs, 1, bias=False)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return _GlobalMax.apply(features, self.weight)
+        if features.is_cpu:
+            return _GlobalMax.apply(features, self.weight)
+        return super().forward(features).flatten(2).max(dim=2).values  # a GPU multiplies faster than it sorts
 
 
 class _GlobalMax(torch.autograd.Function):

@@ -29,7 +29,7 @@ class Muon(torch.optim.Optimizer):
                 update = weight.grad.lerp(momentum, MOMENTUM).flatten(1)
                 gain = max(1, update.shape[0] / update.shape[1]) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(orthogonalise(update).reshape(weight.shape), alpha=-group["lr"] * gain)
+                weight.sub_(orthogonalise(update).mul_(group["lr"] * gain).reshape(weight.shape))
 
 
 def orthogonalise(matrix: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """What a task is to the trainer, its schedule, and one step of its optimisers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +11,7 @@ import torch
 from pgitool.devices import has_bf16
 from pgitool.settings import MAX_EPOCHS, check_range
 from pgitool.tasks.muon import Muon
+from pgitool.tasks.replay import Replayed
 from pgitool.weights.files import Weights, save_tensors
 
 
@@ -62,11 +63,21 @@ def hidden_matrices(model: torch.nn.Module) -> list[torch.nn.Parameter]:
 
 
 class Stepper:
-    """A task's optimisers, and one step of them."""
+    """A task's optimisers, and one step of them.
+
+    A model that is `replayable` promises that its kernels follow from its inputs' shapes alone and that it
+    never waits for a result. On a GPU its steps are replayed as CUDA graphs.
+    """
 
     def __init__(self, task: Task, schedule: Schedule, device: torch.device) -> None:
         self.task, self.schedule, self.device = task, schedule, device
         self.bf16 = schedule.bf16 and has_bf16(device)
+        self.replayed = (
+            device.type == "cuda"
+            and getattr(task.model, "replayable", False)
+            and not (torch.distributed.is_available() and torch.distributed.is_initialized())
+        )
+        self._run: Callable[..., torch.Tensor] = Replayed(self._step, device) if self.replayed else self._step
         task.model.to(device)
         matrices = task.matrices()
         rest = [weight for weight in task.model.parameters() if all(weight is not m for m in matrices)]
@@ -76,12 +87,15 @@ class Stepper:
             groups.setdefault((decay, getattr(weight, "pace", 1.0)), []).append(weight)
         adam = [{"params": weights, "weight_decay": d, "pace": pace} for (d, pace), weights in groups.items()]
         self.optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(adam, schedule.lr, fused=True),
+            torch.optim.AdamW(adam, schedule.lr, fused=True, capturable=self.replayed),
             Muon(matrices, schedule.muon_lr, schedule.weight_decay),
         ]
 
     def step(self, batch: tuple[torch.Tensor, ...], factor: float = 1.0) -> torch.Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+        return self._run(torch.tensor(factor) if self.replayed else factor, *batch)
+
+    def _step(self, factor: torch.Tensor | float, *batch: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=not self.replayed):
             loss = self.task.loss(tuple(part.to(self.device, non_blocking=True) for part in batch))
         self.task.model.zero_grad()
         loss.backward()

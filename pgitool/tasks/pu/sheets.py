@@ -11,7 +11,7 @@ from pgitool.geometry.spread import fill_between, fill_gaps, hold_borders, relax
 from pgitool.nets.upsampler import FINE, ROUGH, Sheets, Upsampler
 
 TILE = 4096  # most points a patch, before its margin
-QUERIES = 4096  # projected at once; more fall out of the processor's cache
+CPU_QUERIES, GPU_QUERIES = 4096, 1 << 17  # projected at once; more fall out of a CPU's cache
 CANDIDATES = 2.6  # drawn for each output point
 TOO_NEAR = 3  # so many lie too near each input point ever to be chosen
 SLIDES = (20, 8)  # steps of relaxation before each of the last two projections
@@ -52,8 +52,9 @@ class LearnedSurface:
         Returns the normals there, and how many spacings the network expects each point to be off.
         """
         normals, doubt = np.empty(points.shape, np.float16), np.empty(len(points), np.float32)
-        for start in range(0, len(points), QUERIES):
-            part = slice(start, start + QUERIES)
+        size = CPU_QUERIES if self.device.type == "cpu" else GPU_QUERIES
+        for start in range(0, len(points), size):
+            part = slice(start, start + size)
             near = locate(self.graph, points[part], parents[part], blend)
             found = self.net.project(self.sheets, *(torch.as_tensor(one, device=self.device) for one in near))
             steps, normals[part], doubt[part] = (one.cpu().numpy().T for one in found)

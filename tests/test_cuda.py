@@ -1,0 +1,83 @@
+"""Each CUDA path against the CPU's results. All skip where there is no GPU."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import KDTree
+from toys import toy, write_folder
+
+import pgitool
+from pgitool.nets.classifiers import CLASSIFIERS
+from pgitool.tasks.cls.settings import resolve_settings
+from pgitool.tasks.cls.train import Classification
+from pgitool.tasks.stepper import Schedule, Stepper
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+CUDA = torch.device("cuda")
+
+
+@pytest.mark.parametrize("mode", ["on-io", "off-io", "pe-net"])
+def test_encodings_agree(tmp_path, mode):
+    pgitool.sample(write_folder(tmp_path / "meshes", 3, 0), "out.zarr")
+    cpu, gpu = (pgitool.encode("out.zarr", mode, name=name, device=name) for name in ("cpu", "cuda"))
+    assert not pgitool.verify("out.zarr")
+    assert gpu.measures == pytest.approx(cpu.measures, rel=0.03)
+    if mode == "pe-net":
+        store = pgitool.open_store("out.zarr")
+        vectors = [store.read_encoded(name, ["vector"], np.arange(9))["vector"] for name in ("cpu", "cuda")]
+        np.testing.assert_allclose(*vectors, atol=1e-4)
+
+
+def test_upsampling_agrees():
+    points = pgitool.sample_shape(toy("rod"), 6000).points
+    cpu, gpu = (
+        pgitool.upsample_cloud(points, 4, pgitool.load_upsampler(device=name)).points
+        for name in ("cpu", "cuda")
+    )
+    spacing = KDTree(cpu).query(cpu, 2)[0][:, 1].mean()
+    assert np.abs(cpu - gpu)[: len(points)].mean() < 0.01 * spacing
+    assert np.median(KDTree(cpu).query(gpu)[0]) < 0.3 * spacing
+
+
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_a_classifier_trained_on_the_gpu_predicts_alike_on_the_cpu(store, model):
+    pgitool.encode(store, "pe-net")
+    pgi = {"images": "direct-8", "points": None, "vectors": "pe-net"}[CLASSIFIERS[model].reads]
+    run = pgitool.train_cls(model=model, pgi=pgi, epochs=25, device="cuda")
+    assert run.history[-1]["loss"] < run.history[0]["loss"]
+    cpu, gpu = (pgitool.predict_cls("meshes/rod/test", run, device=name) for name in ("cpu", "cuda"))
+    for there, here in zip(gpu, cpu, strict=True):
+        assert there.probabilities == pytest.approx(here.probabilities, abs=0.02)
+
+
+def steps_of(task, replayed):
+    task.model.replayable = replayed
+    stepper = Stepper(task, Schedule(1, bf16=False), CUDA)
+    torch.manual_seed(0)
+    batches = [batch for epoch in range(8) for batch in task.train.batches(7, np.random.default_rng(epoch))]
+    return stepper, batches
+
+
+def test_replayed_steps_equal_plain_ones(store):
+    opened, losses = pgitool.open_store(store), []
+    settings, _ = resolve_settings(opened)
+    for replayed in (False, True):
+        task = Classification(opened, settings, None)
+        task.model.eval()  # no dropout
+        stepper, batches = steps_of(task, replayed)
+        losses.append([stepper.step(batch, 0.001 * at).item() for at, batch in enumerate(batches)])
+    assert losses[1] == pytest.approx(losses[0], abs=0.005)
+    assert np.mean(losses[1][-3:]) < np.mean(losses[1][10:13]) - 0.02
+
+
+def test_a_replayed_step_never_waits_for_the_gpu(store):
+    opened = pgitool.open_store(store)
+    stepper, batches = steps_of(Classification(opened, *resolve_settings(opened)), replayed=True)
+    first = [stepper.step(batch) for batch in batches]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        again = [stepper.step(batch) for batch in batches]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert sum(again) < sum(first)
