@@ -4,11 +4,43 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core import event
+
+from pgitool.report import log
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` as serial code that releases the GIL, cached on disk.
 
-    Numba's own parallel loops kill forked DataLoader workers, so callers use threads instead.
+    Numba's own parallel loops kill forked DataLoader workers, so callers use threads instead. Its cache is
+    the first that can be written of $NUMBA_CACHE_DIR, the package's `__pycache__` and the user's cache.
     """
-    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # none of those folders can be written
+        return numba.njit(**options)(function)
+
+
+class _Notice(event.Listener):
+    """Explains the wait, once. Numba sends the event only after a miss in its cache, and under its lock."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        dispatcher = started.data["dispatcher"]
+        if self.given or not str(dispatcher.py_func.__module__).startswith("pgitool."):
+            return
+        self.given = True
+        if dispatcher.stats.cache_path is None:
+            log.warning("Compiling kernels on every run, as no cache can be written; set $NUMBA_CACHE_DIR")
+        else:
+            log.info(
+                "Compiling the kernels that this needs; it takes some seconds, and later runs reuse them"
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
