@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from pgitool.cli import options
 from pgitool.cli.output import print_json, print_run, print_table, progress, say, tell
@@ -15,14 +16,7 @@ if TYPE_CHECKING:
     from pgitool.tasks.pu.scores import Scores
 
 
-def _metrics(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, ...] | None:
-    try:
-        return None if text is None else settings.chosen_metrics(text)
-    except PgiError as error:
-        raise click.BadParameter(str(error)) from error
-
-
-METRICS_HELP = f"Of {','.join(settings.METRICS)}.  [default: {','.join(settings.USUAL_METRICS)}]"
+USUAL_METRICS = {"default_map": {"metrics": ",".join(settings.USUAL_METRICS)}}  # not the slow ones
 moved_meshes = click.option(
     "--meshes", type=options.PATH, metavar="DIR", help="Where the store's source files are, if they moved."
 )
@@ -59,10 +53,10 @@ def train_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
     print_run(run.folder, run.history[-1], as_json)
 
 
-@click.command()
+@click.command(context_settings=USUAL_METRICS)
 @options.store
 @click.option("--run", type=options.PATH, metavar="DIR", help="[default: the last finished, else shipped]")
-@click.option("--metrics", default=",".join(settings.USUAL_METRICS), callback=_metrics, help=METRICS_HELP)
+@options.metrics(settings.METRICS)
 @click.option(
     "--input",
     type=click.Choice(settings.INPUTS),
@@ -82,6 +76,8 @@ def train_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
 @options.computing
 def eval_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
     """Upsample 2,048 points of each test mesh to 8,192, and score them beside baselines.
+
+    --metrics also takes emd and uniformity.
 
     \b
     Example:
@@ -141,16 +137,18 @@ def upsample(source: Path, output: Path, as_json: bool, **rest: Any) -> None:
     _fail(report.failed)
 
 
-@click.command()
+@click.command(context_settings=USUAL_METRICS)
 @click.argument("predicted", type=options.PATH)
 @click.argument("truth", type=options.PATH)
 @click.option("--meshes", type=options.PATH, metavar="DIR", help="The true surfaces, which P2F needs.")
-@click.option("--metrics", callback=_metrics, help=METRICS_HELP)
+@options.metrics(settings.METRICS)
 @units
 @options.workers
 @options.as_json
 def compare(predicted: Path, truth: Path, as_json: bool, **rest: Any) -> None:
     """Score any method's clouds against the ground truth, matched by name.
+
+    --metrics also takes emd and uniformity. Without --meshes, its default leaves out p2f.
 
     \b
     Example:
@@ -158,6 +156,8 @@ def compare(predicted: Path, truth: Path, as_json: bool, **rest: Any) -> None:
     """
     from pgitool.tasks.pu.compare import compare
 
+    if click.get_current_context().get_parameter_source("metrics") is not ParameterSource.COMMANDLINE:
+        del rest["metrics"]
     found = compare(predicted, truth, progress=progress, **rest)
     if as_json:
         print_json({**_as_object(found.scores), "failed": found.failed})

@@ -103,7 +103,7 @@ def test_a_missing_prediction_fails_and_the_rest_are_scored(folders, command):
     ("words", "code", "message"),
     [
         ("ours truth --metrics p2f", 1, "give --meshes"),
-        ("ours truth --metrics cd,iou", 2, "unknown metric"),
+        ("ours truth --metrics cd,iou", 2, "choose from p2f"),
         ("ours meshes", 1, "is a mesh"),
         ("ours truth --meshes truth", 1, "has no faces"),
         ("ours truth --meshes meshes/box.off", 1, "one mesh"),
