@@ -9,12 +9,13 @@ import numpy as np
 from pgitool.errors import PgiError
 from pgitool.files import write_whole
 from pgitool.geometry.shapes import Cloud
+from pgitool.io.write_ply import ply_bytes, records
 
-PLY_TYPES = {"float32": "float", "float64": "double", "uint8": "uchar"}
 TEXT_FORMATS = {"float32": "%.9g", "float64": "%.17g", "uint8": "%d"}  # enough digits to lose nothing
 
 
-def _columns(cloud: Cloud) -> dict[str, np.ndarray]:
+def cloud_columns(cloud: Cloud) -> dict[str, np.ndarray]:
+    """Its arrays' columns, by their names in PLY."""
     groups = {"x y z": cloud.points, "nx ny nz": cloud.normals, "red green blue": cloud.colors}
     return {
         name: values[:, axis]
@@ -24,21 +25,12 @@ def _columns(cloud: Cloud) -> dict[str, np.ndarray]:
     }
 
 
-def _records(cloud: Cloud) -> np.ndarray:
-    columns = _columns(cloud)
-    layout = [(name, values.dtype.newbyteorder("<")) for name, values in columns.items()]
-    return np.rec.fromarrays(list(columns.values()), dtype=np.dtype(layout))
-
-
 def _ply(cloud: Cloud, file: io.BytesIO) -> None:
-    lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(cloud.points)}"]
-    lines += [f"property {PLY_TYPES[values.dtype.name]} {name}" for name, values in _columns(cloud).items()]
-    file.write("\n".join([*lines, "end_header\n"]).encode())
-    file.write(_records(cloud).data)
+    file.write(ply_bytes(cloud_columns(cloud)))
 
 
 def _npy(cloud: Cloud, file: io.BytesIO) -> None:
-    np.save(file, np.stack(list(_columns(cloud).values()), axis=1))
+    np.save(file, np.stack(list(cloud_columns(cloud).values()), axis=1))
 
 
 def _npz(cloud: Cloud, file: io.BytesIO) -> None:
@@ -47,12 +39,12 @@ def _npz(cloud: Cloud, file: io.BytesIO) -> None:
 
 
 def _text(cloud: Cloud, file: io.BytesIO, delimiter: str = " ", header: str = "") -> None:
-    formats = [TEXT_FORMATS[values.dtype.name] for values in _columns(cloud).values()]
-    np.savetxt(file, _records(cloud), formats, delimiter, header=header, comments="")
+    formats = [TEXT_FORMATS[values.dtype.name] for values in cloud_columns(cloud).values()]
+    np.savetxt(file, records(cloud_columns(cloud)), formats, delimiter, header=header, comments="")
 
 
 def _csv(cloud: Cloud, file: io.BytesIO) -> None:
-    _text(cloud, file, ",", ",".join(_columns(cloud)))
+    _text(cloud, file, ",", ",".join(cloud_columns(cloud)))
 
 
 WRITERS: dict[str, Callable[[Cloud, io.BytesIO], None]] = {

@@ -6,10 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from pgitool.files import write_whole
-from pgitool.geometry.shapes import Labels, Mesh, Shape
+from pgitool.geometry.shapes import Cloud, Labels, Mesh, Shape
 from pgitool.geometry.surface import GOLDEN
+from pgitool.io.write import cloud_columns
+from pgitool.io.write_ply import ply_bytes
 
-GREY = (128, 128, 128)
+PALETTE = (
+    *("3f8fe0", "f7952e", "45b860", "e5484d", "a36fe0", "f2d338", "35c9cf", "f58fc4"),
+    *("9c6644", "27478f", "b9e66b", "1d6b4f", "8c1d55", "bfd9ff", "ffd9b0", "45454d"),
+)
+GREY = (170, 170, 170)
 
 
 def _numbered(names: list[str]) -> bool:
@@ -34,32 +40,28 @@ def write_label_file(path: Path, labels: Labels) -> None:
     write_whole(path, "\n".join([*lines, ""]).encode())
 
 
-def write_coloured(path: Path, shape: Shape, labels: Labels) -> None:
+def part_colours(count: int) -> np.ndarray:
+    """[count + 1, 3] uint8. The last is grey, so that the label -1 finds it."""
+    # Golden steps of hue keep any number of further parts apart.
+    more = [colorsys.hsv_to_rgb(part * GOLDEN % 1, 0.9, 170) for part in range(count - len(PALETTE))]
+    return np.array([*(tuple(bytes.fromhex(code)) for code in PALETTE[:count]), *more, GREY], np.uint8)
+
+
+def coloured_ply(shape: Shape, labels: Labels) -> bytes:
     """Binary PLY in source coordinates. Each triangle or cloud point has a colour and a `label`."""
     parts = labels.values if shape.listed is None else labels.values[shape.listed.rows]
     numbers = (
         [int(name) for name in labels.names] if _numbered(labels.names) else list(range(len(labels.names)))
     )
-    # Golden steps of hue keep any number of parts apart.
-    hues = [colorsys.hsv_to_rgb(part * GOLDEN % 1, 0.7, 240) for part in range(len(numbers))]
-    marks = [f"property uchar {colour}" for colour in ("red", "green", "blue")] + ["property int label"]
-
-    is_mesh = isinstance(shape, Mesh)
-    points = (shape.vertices if isinstance(shape, Mesh) else shape.points).astype("<f8")
-    lead = [("count", "u1"), ("corners", "<i4", 3)] if is_mesh else [("xyz", "<f8", 3)]
-    records = np.empty(len(parts), [*lead, ("colour", "u1", 3), ("label", "<i4")])
-    records["colour"], records["label"] = (
-        np.array([*hues, GREY], np.uint8)[parts],
-        np.array([*numbers, -1])[parts],
-    )
-
-    lines = ["ply", "format binary_little_endian 1.0"]
-    lines += [f"comment part {number} {name}" for number, name in zip(numbers, labels.names, strict=True)]
-    lines += [f"element vertex {len(points)}", *(f"property double {axis}" for axis in "xyz")]
+    marks = dict(zip(("red", "green", "blue"), part_colours(len(numbers))[parts].T, strict=True))
+    marks["label"] = np.array([*numbers, -1], np.int32)[parts]
+    comments = [f"part {number} {name}" for number, name in zip(numbers, labels.names, strict=True)]
     if isinstance(shape, Mesh):
-        records["count"], records["corners"] = 3, shape.faces
-        lines += [f"element face {len(records)}", "property list uchar int vertex_indices"]
-    else:
-        records["xyz"] = points
-    header = "\n".join([*lines, *marks, "end_header\n"]).encode()
-    write_whole(path, header + (points.tobytes() if is_mesh else b"") + records.tobytes())
+        vertices = cloud_columns(Cloud(shape.vertices.astype(np.float64)))
+        return ply_bytes(vertices, shape.faces, marks, comments)
+    columns = cloud_columns(Cloud(shape.points.astype(np.float64), shape.normals))
+    return ply_bytes(columns | marks, comments=comments)
+
+
+def write_coloured(path: Path, shape: Shape, labels: Labels) -> None:
+    write_whole(path, coloured_ply(shape, labels))
