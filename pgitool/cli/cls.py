@@ -42,6 +42,8 @@ def train_cls(store: Path | None, as_json: bool, **rest: Any) -> None:
 def eval_cls(store: Path | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
     """Score a classifier on a store's test shapes.
 
+    The confusion matrix is saved in the run's folder, as confusion.png and confusion.csv.
+
     \b
     Example:
       pgitool eval cls out.zarr --run runs/cls-001
@@ -58,6 +60,8 @@ def eval_cls(store: Path | None, metrics: list[str], as_json: bool, **rest: Any)
         say("")
         print_table(["class", "taken for", "shapes"], [list(p.values()) for p in result["confused"]], 2)
     say("")
+    if result["confusion"]:
+        say(f"Confusion matrix: {' and '.join(result['confusion'].values())}")
     if result["variant"]:
         say(f"A variant: {result['variant']}")
     if result["left_out"]:

@@ -1,12 +1,14 @@
 """A run's loss and validation metrics by epoch."""
 
 import math
+from itertools import cycle
 from pathlib import Path
 
 from pgitool.pictures.figure import picture
 
 PANEL = (460, 340)  # pixels
 COLUMNS = 3
+DASHES = ("-", "--", ":")  # or one of two equal curves would hide the other
 MARKED_EPOCHS = 30  # longer histories are lines alone
 FRACTIONS = ("accuracy", "miou")  # metrics whose names end like this share a panel, in percent
 
@@ -16,18 +18,20 @@ def save_curves(history: list[dict[str, float]], file: Path) -> None:
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     panels = _panels(history)
-    columns = min(len(panels), COLUMNS)
-    rows = math.ceil(len(panels) / columns)
+    rows = math.ceil(len(panels) / COLUMNS)
+    columns = math.ceil(len(panels) / rows)
     with picture(file, PANEL[0] * columns, PANEL[1] * rows) as figure:
         figure.set_layout_engine("constrained", w_pad=0.2, h_pad=0.15)
         for number, (title, keys) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(rows, columns, number)
-            for key in keys:
+            for key, dashes in zip(keys, cycle(DASHES)):
                 epochs, values = zip(*((e["epoch"], e[key]) for e in history if key in e), strict=True)
                 last = f"{values[-1]:.1%}" if key.endswith(FRACTIONS) else f"{values[-1]:.4g}"
                 marker = "o" if len(epochs) <= MARKED_EPOCHS else ""
                 label = f"{key.removeprefix('val_')}: {last}"
-                axes.plot(epochs, values, marker=marker, markersize=5, linewidth=2, label=label)
+                axes.plot(
+                    epochs, values, linestyle=dashes, marker=marker, markersize=5, linewidth=2, label=label
+                )
             axes.set_title(title, loc="left")
             axes.set_xlabel("epoch")
             axes.grid(axis="y")

@@ -1,10 +1,12 @@
 """What all pictures share: a matplotlib figure measured in pixels, its look, and its way to a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from pgitool.files import write_whole
 
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DPI = 72  # so that a font's points are pixels too
+SIGNATURE = "pgitool"
 INK, FAINT, RULE = "#1f2933", "#66727f", "#e1e5ea"
 STYLE: dict[str, Any] = {
     "font.size": 14,
@@ -29,17 +32,41 @@ STYLE: dict[str, Any] = {
 }
 
 
+Block = tuple[int, int, np.ndarray]
+"""The left and top of some [H, W, 3] uint8 pixels, and those."""
+
+
 @contextmanager
-def picture(file: Path, width: int, height: int) -> Iterator["Figure"]:
-    """A figure that is saved as a PNG when the block ends. The user's matplotlibrc does not apply."""
+def picture(file: Path, width: int, height: int, blocks: Iterable[Block] = ()) -> Iterator["Figure"]:
+    """A figure over `blocks`, saved as a PNG afterwards. The user's matplotlibrc does not apply."""
     from matplotlib import style
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
+    from PIL import Image, PngImagePlugin
 
     with style.context(["default", STYLE]):
-        figure = Figure(figsize=(width / DPI, height / DPI), dpi=DPI)
-        canvas = FigureCanvasAgg(figure)
+        # The canvas rounds its size down.
+        figure = Figure(figsize=((width + 0.01) / DPI, (height + 0.01) / DPI), dpi=DPI, frameon=False)
         yield figure
-        png = BytesIO()
-        canvas.print_png(png, metadata={"Software": "pgitool"})
+        # Pixels go straight onto the canvas; as images of the figure they would be resampled, and slowly.
+        renderer = FigureCanvasAgg(figure).get_renderer()
+        pixels = np.asarray(renderer.buffer_rgba())
+        pixels[:] = 255
+        for left, top, block in blocks:
+            pixels[top : top + block.shape[0], left : left + block.shape[1], :3] = block
+        figure.draw(renderer)
+    png, about = BytesIO(), PngImagePlugin.PngInfo()
+    about.add_text("Software", SIGNATURE)
+    Image.fromarray(pixels).convert("RGB").save(png, "PNG", pnginfo=about)
     write_whole(file, png.getvalue())
+
+
+def is_ours(file: Path) -> bool:
+    """Whether `picture` drew the file."""
+    from PIL import Image
+
+    try:
+        with Image.open(file) as image:
+            return image.info.get("Software") == SIGNATURE
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False

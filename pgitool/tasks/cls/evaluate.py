@@ -1,11 +1,14 @@
 """`pgitool eval cls`."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pgitool.devices import pick_device, torch_threads
 from pgitool.errors import PgiError
+from pgitool.io.write_csv import write_csv
+from pgitool.pictures.confusion import save_confusion
 from pgitool.report import Progress, log, silent
 from pgitool.store.store import open_store
 from pgitool.tasks.cls.model import classify, load_classifier, make_dataset, require_labels
@@ -27,7 +30,8 @@ def eval_cls(
 ) -> dict[str, Any]:
     """Score a run (default: the store's last) on the test shapes that it was not trained on.
 
-    Classes are matched by name, so the store need not be the one that the run was trained on.
+    Classes are matched by name, so the store need not be the one that the run was trained on. The confusion
+    matrix is saved in the run's folder, if that can be written.
     """
     store, target = open_store(store), pick_device(device)
     require_labels(store)
@@ -63,4 +67,17 @@ def eval_cls(
             {"truth": classes[true], "predicted": classes[predicted], "shapes": count}
             for true, predicted, count in most_confused(confusion, CONFUSED_PAIRS)
         ],
+        "confusion": _save(confusion, classes, found.folder),
     }
+
+
+def _save(confusion: np.ndarray, classes: list[str], folder: Path) -> dict[str, str] | None:
+    table, picture = folder / "confusion.csv", folder / "confusion.png"
+    rows = [[name, *counts] for name, counts in zip(classes, confusion.tolist(), strict=True)]
+    try:
+        write_csv(table, [["true \\ predicted", *classes], *rows])
+        save_confusion(confusion, classes, picture)
+    except OSError as error:
+        log.warning("The confusion matrix is not saved in %s: %s", folder, error.strerror or error)
+        return None
+    return {"table": str(table), "picture": str(picture)}

@@ -1,0 +1,115 @@
+"""A cloud as shaded balls, through a depth buffer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgitool.geometry.neighbours import nearest
+
+AZIMUTH, ELEVATION = np.radians(32), np.radians(24)  # from -y towards +x, and up
+LIGHT = np.array([-0.36, 0.56, 0.746])  # right, up, and towards the eye
+SUPERSAMPLING = 2
+BALL = 0.62  # radius, as a share of the usual distance between neighbours
+SMALLEST_BALL, LARGEST_BALL = 0.002, 0.022  # radius, as a share of the picture's side
+MARGIN = 0.045  # of the picture's side
+OCCLUSION_REACH, OCCLUSION_DEPTH = 0.035, 0.09  # in the same units
+SHADOW_BLUR, SHADOW_DARKNESS = 0.022, 0.16
+MOST_PROBED = 20_000  # points; the spacing of more is worked out from these
+FRAGMENTS = 1 << 21  # pixels of balls that are held at once
+
+_FORWARD = np.array([np.sin(AZIMUTH), -np.cos(AZIMUTH), 0])
+_TO_EYE = _FORWARD * np.cos(ELEVATION) + (0, 0, np.sin(ELEVATION))
+_RIGHT = np.cross((0, 0, 1), _FORWARD)
+VIEW = np.stack([_RIGHT, np.cross(_TO_EYE, _RIGHT), _TO_EYE])
+
+
+@dataclass(frozen=True)
+class Camera:
+    """An orthographic view of points whose z is up, in units of the picture's side."""
+
+    center: np.ndarray  # [3], along the rows of VIEW
+    zoom: float
+    radius: float  # of a ball
+    floor: float  # the z of the ground
+
+    @classmethod
+    def fitting(cls, points: np.ndarray) -> "Camera":
+        floor = float(points[:, 2].min())
+        seen = np.vstack([points, _dropped(points, floor)]) @ VIEW.T
+        low, high = seen.min(axis=0), seen.max(axis=0)
+        zoom = (1 - 2 * MARGIN) / max((high - low)[:2].max(), 0.1 * (high - low)[2])
+        probed = points[:: -(-len(points) // MOST_PROBED)].astype(np.float64)
+        spacing = np.median(nearest(probed, probed, min(3, len(probed)))[0][:, -1])
+        radius = BALL * spacing * np.sqrt(len(probed) / len(points)) * zoom
+        return cls((low + high) / 2, zoom, float(np.clip(radius, SMALLEST_BALL, LARGEST_BALL)), floor)
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """[P, 3]: across and down the picture from 0 to 1, and nearness to the eye."""
+        return (points @ VIEW.T - self.center) * self.zoom * (1, -1, 1) + (0.5, 0.5, 0)
+
+
+def draw_cloud(
+    points: np.ndarray, colours: np.ndarray, size: int, camera: Camera | None = None
+) -> np.ndarray:
+    """A [size, size, 3] uint8 picture, on white, of [P, 3] points with z up and their uint8 colours."""
+    from PIL import Image
+    from scipy.ndimage import gaussian_filter
+
+    camera, side = camera or Camera.fitting(points), size * SUPERSAMPLING
+    places, radius = camera.project(points) * side, max(camera.radius * side, 1.0)
+    owner = _nearest_balls(places, radius, side)
+    down, across = np.nonzero(owner >= 0)
+    ball = owner[down, across]
+    right, up = (across + 0.5 - places[ball, 0]) / radius, (places[ball, 1] - down - 0.5) / radius
+    normals = np.stack([right, up, np.sqrt((1 - right**2 - up**2).clip(0))], axis=1)
+    nearness = (places[ball, 2] + radius * normals[:, 2]) / side
+
+    def blurred(
+        rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | None, reach: float
+    ) -> np.ndarray:
+        cells = (rows.clip(0, side - 1) // SUPERSAMPLING) * size + columns.clip(0, side - 1) // SUPERSAMPLING
+        sums = np.bincount(cells, weights, size * size).reshape(size, size).astype(np.float32)
+        return (
+            gaussian_filter(sums, reach * size, mode="constant")
+            .repeat(SUPERSAMPLING, 0)
+            .repeat(SUPERSAMPLING, 1)
+        )
+
+    # What lies deeper than its surroundings gets less light.
+    around = [blurred(down, across, each, OCCLUSION_REACH)[down, across] for each in (nearness, None)]
+    sunk = ((around[0] / around[1] - nearness) / OCCLUSION_DEPTH).clip(0, 1)
+    lit = (normals @ LIGHT).clip(0)
+    shade = (0.52 + 0.54 * lit) * (1 - 0.42 * sunk)
+
+    ground = (camera.project(_dropped(points, camera.floor)) * side).astype(np.int64)
+    cover = blurred(ground[:, 1], ground[:, 0], None, SHADOW_BLUR) * (camera.radius * size) ** 2
+    edge = np.minimum(np.arange(side), np.arange(side)[::-1]) / (MARGIN * side)
+    fade = np.outer(edge.clip(0, 1), edge.clip(0, 1))  # or the picture's border would cut the shadow off
+    shadow = SHADOW_DARKNESS * (1 - np.exp(-cover)) * fade
+    picture = np.repeat(np.rint(255 * (1 - shadow[..., None])).astype(np.uint8), 3, axis=2)
+    picture[down, across] = (colours[ball] * shade[:, None] + (46 * lit**20 * (1 - sunk))[:, None]).clip(
+        0, 255
+    )
+    return np.asarray(Image.fromarray(picture).reduce(SUPERSAMPLING))
+
+
+def _dropped(points: np.ndarray, floor: float) -> np.ndarray:
+    return points * (1, 1, 0) + (0, 0, floor)
+
+
+def _nearest_balls(places: np.ndarray, radius: float, side: int) -> np.ndarray:
+    """[side, side]: which ball's surface is nearest the eye at each pixel, or -1."""
+    reach = int(radius + 1)
+    offsets = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1)
+    # Nearness goes in a key's high bits and the ball in its low bits, so one maximum settles both.
+    keys, far = np.full(side * side, -1, np.int64), places[:, 2].min()
+    step = max(FRAGMENTS // offsets.shape[1], 1)
+    for start in range(0, len(places), step):
+        x, y, z = places[start : start + step].T[..., None]
+        across, down = np.floor(x).astype(np.int64) + offsets[0], np.floor(y).astype(np.int64) + offsets[1]
+        rise = radius**2 - (across + 0.5 - x) ** 2 - (down + 0.5 - y) ** 2
+        hit = (rise >= 0) & (across >= 0) & (across < side) & (down >= 0) & (down < side)
+        ball = np.nonzero(hit)[0]
+        nearness = ((z[ball, 0] - far + np.sqrt(rise[hit])) * 256).astype(np.int64)
+        np.maximum.at(keys, down[hit] * side + across[hit], nearness << 32 | (start + ball))
+    return np.where(keys < 0, -1, keys & 0xFFFFFFFF).reshape(side, side)

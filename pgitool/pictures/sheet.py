@@ -1,0 +1,123 @@
+"""A grid of shapes, each with a title, some panels and a legend."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pgitool.pictures.figure import FAINT, INK, Block, picture
+from pgitool.pictures.text import Lettering
+
+MARGIN, GUTTER, GAP = 24, 30, 6  # pixels: round the sheet, between cells, and between a cell's panels
+HEADER, TITLE, LINE = 70, 24, 20  # heights
+LARGE, MEDIUM, SMALL = 20, 15, 13  # font sizes
+SWATCH, ENTRY_GAP = 11, 14
+WIDTH = 1500  # that a sheet of few shapes stays within
+LEAST_WIDTH = 760  # for the header
+LEGEND_LINES = 4
+
+Legend = list[tuple[str, np.ndarray]]
+"""Names and their uint8 colours."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    pixels: np.ndarray  # [H, W, 3] uint8
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Cell:
+    title: str
+    name: str
+    panels: list[Panel]
+    legend: Legend = field(default_factory=list)
+
+    @property
+    def width(self) -> int:
+        return sum(panel.pixels.shape[1] + GAP for panel in self.panels) - GAP
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    note: str
+    cells: list[Cell]
+    key: np.ndarray | None = None  # a small image beside the title
+
+
+def save_sheet(sheet: Sheet, file: Path) -> None:
+    page = _Page(sheet)
+    with picture(file, page.width, page.height, page.blocks) as figure:
+        for x, y, text, size, colour in page.texts:
+            font = page.lettering.font(size)
+            figure.text(x / page.width, 1 - y / page.height, text, fontproperties=font, color=colour)
+
+
+class _Page:
+    """Where each block of pixels and each text's baseline goes, from the top left."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        texts = [sheet.title, sheet.note]
+        for cell in sheet.cells:
+            texts += [cell.title, cell.name, *(name for name, _ in cell.legend)]
+        self.lettering = Lettering(texts)
+        self.blocks: list[Block] = []
+        self.texts: list[tuple[float, float, str, int, str]] = []
+
+        room, count = max(cell.width for cell in sheet.cells), len(sheet.cells)
+        most = max(WIDTH // (room + GUTTER), round(math.sqrt(count / 2)))
+        columns = math.ceil(
+            count / math.ceil(count / most)
+        )  # so that the last row is no emptier than need be
+        self.width = max(2 * MARGIN + columns * (room + GUTTER) - GUTTER, LEAST_WIDTH)
+        left = MARGIN
+        if sheet.key is not None:
+            self.blocks.append((left, MARGIN, sheet.key))
+            left += sheet.key.shape[1] + ENTRY_GAP
+        self._write(left, MARGIN + 18, sheet.title, LARGE, INK, self.width - MARGIN - left)
+        self._write(left, MARGIN + 40, sheet.note, SMALL, FAINT, self.width - MARGIN - left)
+        y = MARGIN + HEADER
+        for start in range(0, count, columns):
+            row = enumerate(sheet.cells[start : start + columns])
+            y = max(self._cell(cell, MARGIN + at * (room + GUTTER), y, room) for at, cell in row) + MARGIN
+        self.height = y
+
+    def _write(
+        self, x: float, y: float, text: str, size: int, colour: str, room: float, keep_end: bool = False
+    ) -> float:
+        """Returns the width that it took."""
+        shown = self.lettering.fit(text, size, room, keep_end)
+        self.texts.append((x, y, shown, size, colour))
+        return self.lettering.width(shown, size)
+
+    def _cell(self, cell: Cell, left: int, top: int, room: int) -> int:
+        """Returns where it ends."""
+        taken = self._write(left, top + MEDIUM, cell.title, MEDIUM, INK, room / 2) + 10 if cell.title else 0
+        self._write(left + taken, top + MEDIUM, cell.name, SMALL, FAINT, room - taken, keep_end=True)
+        x, tallest = left, max(len(panel.pixels) for panel in cell.panels)
+        bottom = top + TITLE + tallest + LINE * any(panel.caption for panel in cell.panels)
+        for panel in cell.panels:
+            height, width, _ = panel.pixels.shape
+            self.blocks.append((x, top + TITLE + (tallest - height) // 2, panel.pixels))
+            indent = (width - self.lettering.width(panel.caption, SMALL)) / 2
+            self._write(x + indent, bottom - 6, panel.caption, SMALL, FAINT, width)
+            x += width + GAP
+        return self._legend(cell.legend, left, bottom, room) if cell.legend else bottom
+
+    def _legend(self, legend: Legend, left: int, top: int, room: int) -> int:
+        x, line = 0, 1
+        for number, (name, colour) in enumerate(legend):
+            needed = SWATCH + 5 + self.lettering.width(self.lettering.fit(name, SMALL, room / 2), SMALL)
+            more = f"and {len(legend) - number} more"
+            if line < LEGEND_LINES and x + needed > room:
+                x, line = 0, line + 1
+            y = top + line * LINE - 4
+            if line == LEGEND_LINES and x + needed + ENTRY_GAP + self.lettering.width(more, SMALL) > room:
+                self._write(left + x, y, more, SMALL, FAINT, room)
+                break
+            self.blocks.append((left + x, y - SWATCH + 1, np.broadcast_to(colour, (SWATCH, SWATCH, 3))))
+            self._write(left + x + SWATCH + 5, y, name, SMALL, INK, room / 2)
+            x += round(needed) + ENTRY_GAP
+        return top + line * LINE
