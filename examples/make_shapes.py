@@ -1,6 +1,6 @@
 """Write a small labelled set of furniture and tableware, each shape with proportions of its own.
 
-python examples/make_shapes.py meshes/ [--per-class 60]
+python examples/make_shapes.py meshes/ [--per-class 60] [--parts]
 """
 
 from pathlib import Path
@@ -32,52 +32,60 @@ def box(size, at=(0, 0, 0)):
     return vertices * size + at, faces
 
 
-def on_legs(u, width, depth, height):
+def on_legs(u, width, depth, height, top="seat"):
     thick, inset = u(0.03, 0.08), u(0.75, 0.95) / 2
     legs = [
         box((thick, thick, height), (x * width, y * depth, 0))
         for x in (-inset, inset)
         for y in (-inset, inset)
     ]
-    return [*legs, box((width, depth, u(0.02, 0.08)), (0, 0, height))]
+    return {"leg": legs, top: [box((width, depth, u(0.02, 0.08)), (0, 0, height))]}
 
 
 def table(u):
-    return on_legs(u, u(0.8, 1.8), u(0.6, 1.1), u(0.4, 0.9))
+    return on_legs(u, u(0.8, 1.8), u(0.6, 1.1), u(0.4, 0.9), "top")
 
 
 def chair(u):
     width, depth, height = u(0.4, 0.7), u(0.4, 0.6), u(0.35, 0.6)
-    return [*on_legs(u, width, depth, height), box((width, 0.04, u(0.2, 0.7)), (0, depth / 2, height))]
+    return on_legs(u, width, depth, height) | {
+        "back": [box((width, 0.04, u(0.2, 0.7)), (0, depth / 2, height))]
+    }
 
 
 def bench(u):
     width, depth, height = u(0.7, 2.0), u(0.35, 0.6), u(0.3, 0.5)
-    return [*on_legs(u, width, depth, height), box((width, 0.04, u(0.1, 0.45)), (0, depth / 2, height))]
+    return on_legs(u, width, depth, height) | {
+        "back": [box((width, 0.04, u(0.1, 0.45)), (0, depth / 2, height))]
+    }
 
 
 def shelf(u):
     width, depth, height, boards = u(0.6, 1.4), u(0.25, 0.5), u(0.8, 2.0), int(u(3, 7))
     sides = [box((0.03, depth, height), (x * width / 2, 0, 0)) for x in (-1, 1)]
-    return sides + [box((width, depth, 0.03), (0, 0, z)) for z in np.linspace(0, height, boards)]
+    return {
+        "side": sides,
+        "board": [box((width, depth, 0.03), (0, 0, z)) for z in np.linspace(0, height, boards)],
+    }
 
 
 def lamp(u):
     height, shade = u(0.5, 1.5), u(0.15, 0.4)
     hood = lathe([(shade, height - u(0.1, 0.2)), (shade * u(0.3, 0.9), height + u(0.05, 0.2))])
-    return [rod(u(0.1, 0.25), 0.03), rod(u(0.01, 0.03), height), hood]
+    return {"base": [rod(u(0.1, 0.25), 0.03)], "pole": [rod(u(0.01, 0.03), height)], "shade": [hood]}
 
 
 def bottle(u):
     body, neck, shoulder = u(0.15, 0.35), u(0.04, 0.1), u(0.5, 1.0)
     top = shoulder + u(0.25, 0.6)
-    return [lathe([(0, 0), (body, 0), (body, shoulder), (neck, shoulder + u(0.05, 0.25)), (neck, top)])]
+    profile = [(0, 0), (body, 0), (body, shoulder), (neck, shoulder + u(0.05, 0.25)), (neck, top)]
+    return {"body": [lathe(profile)]}
 
 
 def vase(u):
     height = np.linspace(0, 1, 16)
     radius = u(0.18, 0.35) * (1 + u(0.2, 0.55) * np.sin(height * u(4, 8) + u(-1, 0.5)))
-    return [lathe([(0, 0), *zip(radius, height, strict=True)])]
+    return {"body": [lathe([(0, 0), *zip(radius, height, strict=True)])]}
 
 
 def mug(u):
@@ -85,7 +93,7 @@ def mug(u):
     angle = np.linspace(0, 2 * np.pi, 9)
     vertices, faces = lathe(np.stack([ring + 0.04 * np.cos(angle), 0.04 * np.sin(angle)], axis=1))
     handle = vertices[:, [0, 2, 1]] + (radius + 0.7 * ring, 0, height / 2), faces
-    return [lathe([(0, 0), (radius * u(0.7, 1), 0), (radius, height)]), handle]
+    return {"body": [lathe([(0, 0), (radius * u(0.7, 1), 0), (radius, height)])], "handle": [handle]}
 
 
 CLASSES = (bench, bottle, chair, lamp, mug, shelf, table, vase)
@@ -104,12 +112,17 @@ def write_off(path, parts):
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--per-class", default=60, show_default=True, help="Shapes a class; a quarter are for testing.")
-def main(folder, per_class):
+@click.option("--parts", "labelled", is_flag=True, help="Also write the part of each face, to <name>.seg.")
+def main(folder, per_class, labelled):
     for label, make in enumerate(CLASSES):
         for number in range(per_class):
             split = "test" if number % 4 == 3 else "train"
             parts = make(np.random.default_rng((label, number)).uniform)
-            write_off(folder / make.__name__ / split / f"{make.__name__}_{number:04d}.off", parts)
+            path = folder / make.__name__ / split / f"{make.__name__}_{number:04d}.off"
+            write_off(path, [piece for pieces in parts.values() for piece in pieces])
+            if labelled:
+                lines = (f"{name}\n" * len(faces) for name, pieces in parts.items() for _, faces in pieces)
+                path.with_suffix(".seg").write_text("".join(lines))
     click.echo(f"{folder}: {per_class * len(CLASSES)} meshes in {len(CLASSES)} classes")
 
 

@@ -17,7 +17,8 @@ def test_the_main_job_as_the_readme_has_it(command):
     trained = command("train", "cls", "--epochs", 2)
     assert "Using the store out.zarr" in trained.stderr
     assert "Using the encoding direct-32" in trained.stderr
-    assert "on 8 shapes" in command("eval", "cls").stdout
+    scored = command("eval", "cls").stdout
+    assert "on 8 shapes" in scored and "runs/cls-001/confusion.png" in scored
     assert "whole" in command("verify").stdout
     assert "32 shapes" in command("info").stdout
     assert (
@@ -67,7 +68,7 @@ def test_light_commands_never_import_torch(store):
     lines = [
         ["--help"],
         ["sample", "meshes", "new.zarr"],
-        *([c, "new.zarr"] for c in ("encode", "info", "verify")),
+        *([c, "new.zarr"] for c in ("encode", "info", "verify", "show", "export")),
     ]
     script = f"""
 import sys

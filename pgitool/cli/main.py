@@ -26,6 +26,8 @@ COMMANDS = {
     "compare": "pgitool.cli.pu:compare",
     "info": "pgitool.cli.data:info",
     "verify": "pgitool.cli.data:verify",
+    "show": "pgitool.cli.show:show",
+    "export": "pgitool.cli.export:export",
 }
 TRAIN = {
     "cls": "pgitool.cli.cls:train_cls",

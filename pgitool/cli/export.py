@@ -1,0 +1,43 @@
+"""The export command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pgitool.cli import choosing, options
+from pgitool.cli.output import print_json, progress, say
+from pgitool.tasks.export.settings import FORMATS
+
+
+@click.command()
+@options.store
+@click.option("--format", type=click.Choice(FORMATS), default="npz", show_default=True)
+@click.option("-o", "--output", type=options.PATH, default="export", show_default=True, metavar="DIR")
+@options.pgi
+@choosing.shapes
+@click.option("--overwrite", is_flag=True, help="Replace files that exist with other content.")
+@options.as_json
+def export(store: Path | None, as_json: bool, **rest: Any) -> None:
+    """Write a store's shapes to files for other programs.
+
+    \b
+    npz  a file for each shape: its points, normals, parts, image and index
+    npy  a file for each of the store's arrays, with all shapes stacked
+    png  each image in 16-bit RGB, with its centre and scale
+    ply  each cloud in source coordinates, with normals and parts
+
+    \b
+    Example:
+      pgitool export out.zarr --format ply --split test -o clouds/
+    """
+    from pgitool.tasks.export.export import export
+
+    report = export(store, progress=progress, **rest)
+    if as_json:
+        print_json(vars(report))
+        return
+    kept = f", {report.unchanged} unchanged" * bool(report.unchanged)
+    say(
+        f"{report.folder}: {report.shapes} shapes, {report.written} files written{kept}; see {report.listing}"
+    )

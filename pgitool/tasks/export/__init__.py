@@ -1,0 +1,1 @@
+"""A store to files that other programs read."""

@@ -1,0 +1,3 @@
+"""The choices of `export`. Light enough for `--help` to import."""
+
+FORMATS = ("npz", "npy", "png", "ply")

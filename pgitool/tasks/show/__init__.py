@@ -1,0 +1,1 @@
+"""Sheets of a store's shapes."""

@@ -1,0 +1,7 @@
+"""The choices and limits of `show`. Light enough for `--help` to import."""
+
+VIEWS = {"pgi": 12, "parts": 12, "upsampling": 6}
+"""How many shapes each view draws by default."""
+
+MAX_SHAPES = 120
+MAX_RATIO = 16

@@ -1,0 +1,58 @@
+"""A store's rows as whole shapes, read a shard at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgitool.geometry.shapes import Cloud, Labels
+from pgitool.store.format import NONE, Rows
+from pgitool.store.store import Store
+
+COLUMNS = ["xyz", "normal", "part", "center", "scale", "count", "has_normal", "label", "split", "up"]
+
+
+@dataclass(frozen=True)
+class StoredShape:
+    row: int
+    arrays: Rows  # its row of each column that was read
+
+    def real(self, name: str) -> np.ndarray:
+        """A column of `points/`, without the repeats that fill a small cloud."""
+        return self.arrays[name][: self.arrays["count"]]
+
+    def cloud(self) -> Cloud:
+        """The real points in source coordinates, in float64 so that a scan far from the origin keeps them."""
+        points = self.real("xyz").astype(np.float64) * self.arrays["scale"] + self.arrays["center"]
+        return Cloud(points, self.real("normal") if self.arrays["has_normal"] else None)
+
+    def labels(self, store: Store) -> Labels | None:
+        """The real points' parts, numbered among those of the shape's class."""
+        if (self.real("part") == NONE).all():
+            return None
+        parts = store.header["parts"]
+        own = [number for number, part in enumerate(parts) if part["class"] == self.arrays["label"]]
+        places = np.full(len(parts) + 1, NONE)
+        places[own] = np.arange(len(own))
+        return Labels(places[self.real("part")], [parts[number]["name"] for number in own])
+
+
+def read_shapes(store: Store, rows: np.ndarray, pgi: str | None) -> Iterator[StoredShape]:
+    """`rows` in rising order, with the arrays of the encoding `pgi` if one is named."""
+    rows, size = np.sort(rows), store.shapes.shard_rows
+    if pgi is not None:
+        size = min(size, store.encoded_table(pgi).shard_rows)
+    for block in np.split(rows, np.flatnonzero(np.diff(rows // size)) + 1):
+        columns = store.read(COLUMNS, block)
+        if pgi is not None:
+            names = ["vector"] if pgi in store.embeddings else ["image", "index"]
+            columns |= store.read_encoded(pgi, names, block)
+        for at, row in enumerate(block.tolist()):
+            yield StoredShape(row, {name: values[at].copy() for name, values in columns.items()})
+
+
+def optional_encoding(store: Store, pgi: str | None) -> str | None:
+    """Like `Store.choose_encoding`, but None where none is named and the store has no lossless one."""
+    if pgi is None and all(store.encoding(name).resample != "lossless" for name in store.encodings):
+        return None
+    return store.choose_encoding(pgi)

@@ -1,0 +1,231 @@
+import csv
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from PIL import Image
+from toys import toy, write_mesh
+
+import pgitool
+from pgitool import PgiError
+from pgitool.io.write_csv import write_csv
+from pgitool.io.write_parts import part_colours
+from pgitool.pictures import clouds
+from pgitool.pictures.confusion import RIGHT, WRONG, save_confusion
+from pgitool.pictures.curves import _panels, save_curves
+from pgitool.pictures.images import LOST, draw_image, pixel_colours, place_colours
+from pgitool.pictures.sheet import LEGEND_LINES, Cell, Panel, Sheet, _Page, save_sheet
+from pgitool.pictures.text import Lettering
+from pgitool.tasks.selection import select_rows
+
+RED, BLUE = (255, 0, 0), (0, 0, 255)
+AWKWARD = ["$x^$", "=1+1", "_hidden", "стул", "椅子", "two\nlines"]
+
+
+def pixels(file):
+    return np.asarray(Image.open(file).convert("RGB"))
+
+
+def has_colour(image, colour):
+    return bool((image == colour).all(axis=2).any())
+
+
+@pytest.fixture
+def sheets(monkeypatch):
+    """What `show` would draw, without the time that it takes to set text."""
+    drawn = []
+    monkeypatch.setattr("pgitool.tasks.show.show.save_sheet", lambda sheet, file: drawn.append(sheet))
+    return drawn
+
+
+@pytest.fixture
+def labelled(store):
+    for mesh in Path("meshes/rod").rglob("*.off"):
+        shape = pgitool.read_shape(mesh)
+        upper = shape.vertices[shape.faces].mean(axis=1)[:, 2] > 0
+        mesh.with_suffix(".seg").write_text("\n".join(np.where(upper, "_top", "$foot")))
+    pgitool.sample("meshes", store, points=64)
+    pgitool.encode(store)
+    return store
+
+
+def test_the_depth_buffer_agrees_with_its_plain_twin(monkeypatch):
+    monkeypatch.setattr(clouds, "FRAGMENTS", 500)
+    places, radius = np.random.default_rng(0).uniform(-3, 35, (40, 3)), 3.3
+    y, x = np.mgrid[:32, :32][..., None] + 0.5
+    rise = radius**2 - (x - places[:, 0]) ** 2 - (y - places[:, 1]) ** 2
+    nearness = np.where(rise >= 0, places[:, 2] + np.sqrt(rise.clip(0)), -np.inf)
+    expected = np.where((rise >= 0).any(axis=2), nearness.argmax(axis=2), -1)
+    assert np.array_equal(clouds._nearest_balls(places, radius, 32), expected)
+
+
+def test_z_is_up_and_the_near_hides_the_far():
+    points, colours = np.array([(0, 0, 1), (0, 0, -1), (0, 0, 1) - clouds.VIEW[2]]), [RED, BLUE, (0, 255, 0)]
+    red, green, blue = clouds.draw_cloud(points, np.array(colours), 200).astype(int).transpose(2, 0, 1)
+    assert np.nonzero(red > blue + 80)[0].max() < np.nonzero(blue > red + 80)[0].min()
+    assert not (green > red + 30).any()
+
+
+def test_a_point_has_the_colour_of_its_pixel():
+    colours = place_colours(np.array([[2, 0], [3, 1]]), 5)
+    assert np.array_equal(colours[[2, 0, 3, 1]], pixel_colours(2).reshape(4, 3)) and tuple(colours[4]) == LOST
+    assert np.array_equal(draw_image(pixel_colours(3), 20), pixel_colours(3).repeat(6, 0).repeat(6, 1))
+    assert len(draw_image(pixel_colours(50), 20)) == 20
+    assert len(np.unique(part_colours(50), axis=0)) == 51
+
+
+def test_users_text_is_drawn_or_spelled_out():
+    lettering = Lettering([*AWKWARD, "\U0010fffd"])
+    assert [lettering.fit(text, 14, 500) for text in AWKWARD[:4]] == AWKWARD[:4]
+    assert lettering.fit("a\n\U0010fffd", 14, 500) == r"a\n\U0010fffd"
+    cut = lettering.fit("folder/" * 40 + "end.off", 14, 120, keep_end=True)
+    assert cut.startswith("…") and cut.endswith("end.off") and lettering.width(cut, 14) <= 120
+
+
+@pytest.mark.filterwarnings("error")  # such as a missing glyph's
+def test_a_sheet_holds_awkward_names_and_a_long_legend(monkeypatch):
+    monkeypatch.setitem(matplotlib.rcParams, "text.usetex", True)
+    legend = list(zip([*AWKWARD, *map(str, range(200))], part_colours(206), strict=False))
+    sheet = Sheet(
+        "$a^$", "", [Cell("$x^$", "椅子.off", [Panel(np.full((40, 300, 3), RED, np.uint8))], legend)]
+    )
+    save_sheet(sheet, Path("sheet.png"))
+    texts = [text for _, _, text, *_ in _Page(sheet).texts]
+    assert "_hidden" in texts and texts[-1].endswith(" more") and len(texts) < 20 * LEGEND_LINES
+    assert (pixels("sheet.png") == RED).all(axis=2).sum() == 40 * 300
+
+
+def test_curves_group_their_metrics():
+    history = [
+        {"epoch": 1, "seconds": 1.0, "loss": 2.0},
+        {
+            "epoch": 2,
+            "seconds": 2.0,
+            "loss": 1.0,
+            "val_accuracy": 0.5,
+            "val_class_miou": 0.4,
+            "val_cd": np.nan,
+        },
+    ]
+    assert list(_panels(history).values()) == [["loss"], ["val_accuracy", "val_class_miou"], ["val_cd"]]
+    save_curves(history, Path("curves.png"))
+    assert has_colour(pixels("curves.png"), (31, 119, 180))
+
+
+@pytest.mark.parametrize("count", [2, 70])
+def test_a_confusion_matrix_shows_right_and_wrong(count, monkeypatch):
+    monkeypatch.setattr("pgitool.pictures.confusion.MOST_CLASSES", 62)
+    confusion = 5 * np.eye(count, dtype=int)
+    confusion[-1] = confusion[0]  # the last class is always taken for the first
+    save_confusion(confusion, [*AWKWARD, *map(str, range(count))][:count], Path("matrix.png"))
+    assert has_colour(pixels("matrix.png"), WRONG) and has_colour(pixels("matrix.png"), RIGHT)
+
+
+def test_a_spreadsheet_runs_nothing_in_a_csv():
+    write_csv(Path("a.csv"), [[*AWKWARD, " -2", "@a", "'b", 'c,"d', -3]])
+    with Path("a.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert next(csv.reader(file)) == ["$x^$", "'=1+1", *AWKWARD[2:], "' -2", "'@a", "''b", 'c,"d', "-3"]
+
+
+def test_eval_saves_its_confusion_matrix_if_it_can(store, command, monkeypatch):
+    pgitool.train_cls(store, epochs=1)
+    result = json.loads(command("eval", "cls", "--json").stdout)
+    header, *rows = csv.reader(Path(result["confusion"]["table"]).read_text("utf-8-sig").splitlines())
+    counts = np.array([row[1:] for row in rows], int)
+    assert header[1:] == [row[0] for row in rows] == ["ball", "box", "rod"]
+    assert counts.sum(axis=1).tolist() == [2, 2, 2] and counts.trace() / 6 == result["accuracy"]
+    assert Image.open(result["confusion"]["picture"]).format == "PNG"
+
+    def refuse(path, data):  # root may write to any folder
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr("pgitool.io.write_csv.write_whole", refuse)
+    again = command("eval", "cls", "--json")
+    assert json.loads(again.stdout) == result | {"confusion": None} and "Read-only" in again.stderr
+
+
+def test_shapes_are_chosen_by_name_class_and_split(store):
+    opened = pgitool.open_store(store)
+
+    def names(**filters):
+        return opened.summary["name"][select_rows(opened, **filters)].tolist()
+
+    assert names(names=["rod/test/7", "./box/train/0.off"]) == ["rod/test/7.off", "box/train/0.off"]
+    assert names(names="7", classes=["box"]) == names(names="b?x/*/7.*") == ["box/test/7.off"]
+    assert names(classes="ball", split="test") == ["ball/test/6.off", "ball/test/7.off"]
+    for filters, message in (
+        ({"names": "x"}, "like ball/"),
+        ({"classes": "x"}, "ball, box"),
+        ({"split": "val"}, "fits"),
+    ):
+        with pytest.raises(PgiError, match=message):
+            names(**filters)
+
+
+def test_show_spreads_over_classes_and_replaces_only_its_own_pictures(store, command):
+    shown = json.loads(command("show", "--count", 3, "--json").stdout)
+    assert [name.split("/")[0] for name in shown["shapes"]] == ["ball", "box", "rod"]
+    first = pixels(shown["file"])
+    command("show", "--count", 1, "--seed", 1)
+    assert not np.array_equal(pixels("pgi.png"), first)
+    Image.new("RGB", (2, 2)).save("mine.png")
+    assert "--overwrite" in command("show", "-o", "mine.png", code=1).stderr
+    assert pixels("mine.png").shape == (2, 2, 3)
+    for words, message in (
+        (("-o", "a.jpg"), ".png"),
+        (("--ratio", 2), "upsampling"),
+        (("--view", "parts"), "no part"),
+    ):
+        assert message in command("show", *words, code=1).stderr
+
+
+def test_show_needs_no_encoding_and_turns_shapes_upright(sheets):
+    rod = toy("rod")
+    write_mesh(Path("lying/rod.off"), pgitool.Mesh(rod.vertices[:, [1, 2, 0]], rod.faces))
+    pgitool.sample("lying", "s.zarr", points=64, up="y")
+    pgitool.show("s.zarr")
+    pgitool.encode("s.zarr")
+    pgitool.show("s.zarr")
+    before, after = ([panel.pixels for panel in sheet.cells[0].panels] for sheet in sheets)
+    assert all(map(np.array_equal, before, after))
+    down, across = np.nonzero(np.ptp(before[0], axis=2) > 20)
+    assert np.ptp(down) > 3 * np.ptp(across)
+
+
+def test_show_reads_only_the_shards_that_it_needs(store, sheets):
+    for array in "points/xyz", "pgi/direct-8/image":
+        last = max(file for file in (store / array).rglob("*") if file.is_file() and file.name != "zarr.json")
+        last.unlink()
+    assert pgitool.show(store, names="ball/train/0").shapes == ["ball/train/0.off"]
+    with pytest.raises(PgiError, match="missing or damaged"):
+        pgitool.show(store, names="rod/train/0")
+
+
+def test_show_draws_stored_and_predicted_parts(labelled, sheets):
+    assert {name[:3] for name in pgitool.show(labelled, view="parts", count=2).shapes} == {"rod"}
+    cell = sheets[0].cells[0]
+    assert [name for name, _ in cell.legend] == ["$foot", "_top"]
+    assert all(has_colour(cell.panels[1].pixels, colour) for _, colour in cell.legend)
+
+    run = pgitool.train_seg(labelled, epochs=1)
+    report = pgitool.show(labelled, run=run.folder)
+    assert (report.view, report.shapes) == ("parts", ["rod/test/6.off", "rod/test/7.off"])
+    right = [float(c.panels[1].caption.split()[1].strip("%")) for c in sheets[1].cells]
+    assert np.mean(right) == pytest.approx(100 * pgitool.eval_seg(labelled)["accuracy"], abs=0.1)
+    with pytest.raises(PgiError, match="it knows: rod"):
+        pgitool.show(labelled, run=run, classes="box")
+
+    shutil.copytree("meshes/rod/test", "new/rod", ignore=shutil.ignore_patterns("*.seg"))
+    pgitool.sample("new", "new.zarr", points=64)
+    pgitool.encode("new.zarr")
+    pgitool.show("new.zarr", run=run, count=1)
+    assert [panel.caption for panel in sheets[2].cells[0].panels] == ["predicted"]
+
+
+def test_show_upsamples(store, sheets):
+    assert "/test/" in pgitool.show(store, view="upsampling", count=1, ratio=2).shapes[0]
+    assert [panel.caption for panel in sheets[0].cells[0].panels] == ["64 points", "128 points"]
