@@ -25,6 +25,7 @@ with install_timer("numba:compiler_lock", held.append):
         assert not stop.code
 print(held[-1])
 """
+NEW_USER = ("sample meshes s.zarr", "encode --mode on-io", "train cls --epochs 1", "eval pu")
 FIRST_RUNS = (
     "sample meshes s.zarr",
     "encode",
@@ -62,16 +63,19 @@ def helps():
         yield Result(f"{what} ÷ import click", ratios[name][0], at_most=3, detail=ratios[name][1])
 
 
-def first_runs():
+def first_runs(lines, shared):
+    """Each command with an empty cache, or with `shared` with what those before it left there."""
     with tempfile.TemporaryDirectory() as scratch:
         python(EXAMPLES / "make_shapes.py", "meshes", "--per-class", "4", cwd=scratch)
-        for number, command in enumerate(FIRST_RUNS):
-            empty_cache, began = os.environ | {"NUMBA_CACHE_DIR": f"{scratch}/.{number}"}, time.perf_counter()
-            words = python("-c", METERED, *command.split(), cwd=scratch, env=empty_cache).stdout.split()
-            whole = f"of {time.perf_counter() - began:.1f} s"
-            yield Result(f"compiling, s: {command[:48]}", float(words[-1]), at_most=15, detail=whole)
+        for number, command in enumerate(lines):
+            cache = os.environ | {"NUMBA_CACHE_DIR": f"{scratch}/.{0 if shared else number}"}
+            began = time.perf_counter()
+            words = python("-c", METERED, *command.split(), cwd=scratch, env=cache).stdout.split()
+            what = f"compiling {'in turn' if shared else 'alone'}, s: {command[:38]}"
+            yield Result(what, float(words[-1]), at_most=15, detail=f"of {time.perf_counter() - began:.1f} s")
 
 
 def run(data):
     yield from helps()
-    yield from first_runs()
+    yield from first_runs(NEW_USER, shared=True)
+    yield from first_runs(FIRST_RUNS, shared=False)

@@ -70,6 +70,11 @@ def test_z_is_up_and_the_near_hides_the_far():
     assert not (green > red + 30).any()
 
 
+def test_copies_of_points_do_not_shrink_the_balls():
+    points = np.random.default_rng(0).random((500, 3))
+    assert clouds.Camera.fitting(points.repeat(4, 0)).radius == clouds.Camera.fitting(points).radius
+
+
 def test_a_point_has_the_colour_of_its_pixel():
     colours = place_colours(np.array([[2, 0], [3, 1]]), 5)
     assert np.array_equal(colours[[2, 0, 3, 1]], pixel_colours(2).reshape(4, 3)) and tuple(colours[4]) == LOST

@@ -10,7 +10,7 @@ AZIMUTH, ELEVATION = np.radians(32), np.radians(24)  # from -y towards +x, and u
 LIGHT = np.array([-0.36, 0.56, 0.746])  # right, up, and towards the eye
 SUPERSAMPLING = 2
 BALL = 0.62  # radius, as a share of the usual distance between neighbours
-SMALLEST_BALL, LARGEST_BALL = 0.002, 0.022  # radius, as a share of the picture's side
+SMALLEST_BALL, LARGEST_BALL = 0.004, 0.022  # radius, as a share of the picture's side
 MARGIN = 0.045  # of the picture's side
 OCCLUSION_REACH, OCCLUSION_DEPTH = 0.035, 0.09  # in the same units
 SHADOW_BLUR, SHADOW_DARKNESS = 0.022, 0.16
@@ -38,9 +38,10 @@ class Camera:
         seen = np.vstack([points, _dropped(points, floor)]) @ VIEW.T
         low, high = seen.min(axis=0), seen.max(axis=0)
         zoom = (1 - 2 * MARGIN) / max((high - low)[:2].max(), 0.1 * (high - low)[2])
-        probed = points[:: -(-len(points) // MOST_PROBED)].astype(np.float64)
+        step = -(-len(points) // MOST_PROBED)
+        probed = np.unique(points[::step].astype(np.float64), axis=0)  # copies are no distance apart
         spacing = np.median(nearest(probed, probed, min(3, len(probed)))[0][:, -1])
-        radius = BALL * spacing * np.sqrt(len(probed) / len(points)) * zoom
+        radius = BALL * spacing / np.sqrt(step) * zoom
         return cls((low + high) / 2, zoom, float(np.clip(radius, SMALLEST_BALL, LARGEST_BALL)), floor)
 
     def project(self, points: np.ndarray) -> np.ndarray:

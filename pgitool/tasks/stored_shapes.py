@@ -9,7 +9,8 @@ from pgitool.geometry.shapes import Cloud, Labels
 from pgitool.store.format import NONE, Rows
 from pgitool.store.store import Store
 
-COLUMNS = ["xyz", "normal", "part", "center", "scale", "count", "has_normal", "label", "split", "up"]
+COLUMNS = ["xyz", "normal", "part", "center", "scale", "has_normal"]
+SUMMARISED = ["count", "label", "split", "up"]  # which the store has read already
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def read_shapes(store: Store, rows: np.ndarray, pgi: str | None) -> Iterator[Sto
     if pgi is not None:
         size = min(size, store.encoded_table(pgi).shard_rows)
     for block in np.split(rows, np.flatnonzero(np.diff(rows // size)) + 1):
-        columns = store.read(COLUMNS, block)
+        columns = store.read(COLUMNS, block) | {name: store.summary[name][block] for name in SUMMARISED}
         if pgi is not None:
             names = ["vector"] if pgi in store.embeddings else ["image", "index"]
             columns |= store.read_encoded(pgi, names, block)
