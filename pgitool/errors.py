@@ -11,3 +11,7 @@ class ShapeError(PgiError):
 
 class StoreError(PgiError):
     """A store is missing, unfinished, damaged or made with other settings."""
+
+
+class AccessError(PgiError):
+    """A server was out of reach, or refused. This says nothing of the data, so it is no `StoreError`."""

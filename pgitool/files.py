@@ -17,7 +17,7 @@ def as_paths(files: Files) -> list[Path]:
 def write_whole(path: Path, data: bytes) -> None:
     """Replace `path` in one step, so that a reader finds the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")  # machines share process numbers
     try:
         partial.write_bytes(data)
         partial.replace(path)
@@ -36,21 +36,12 @@ def sole_writer(lock: Path, what: Path) -> Iterator[None]:
     try:
         held.acquire()
     except Timeout:
-        raise PgiError(f"another process is writing to {what}; wait until it ends") from None
+        raise busy(what) from None
     try:
         yield
     finally:
         held.release()
 
 
-def whereabouts(target: Path, holder: Path) -> dict[str, str]:
-    """How the folder `holder` records `target`, so that either can be found after both moved together."""
-    target = target.resolve()
-    same_drive = target.anchor == holder.resolve().anchor
-    relative = Path(os.path.relpath(target, holder.resolve())) if same_drive else target
-    return {"path": str(target), "relative": relative.as_posix()}
-
-
-def places(record: dict[str, str], holder: Path) -> tuple[Path, Path]:
-    """Where a target recorded by `whereabouts` may be now, likeliest first."""
-    return (holder.resolve() / record["relative"]).resolve(), Path(record["path"])
+def busy(what: object) -> PgiError:
+    return PgiError(f"another process is writing to {what}; wait until it ends")

@@ -15,7 +15,7 @@ NAMES_SHOWN = 10  # of the shapes that one problem affects; --json lists them al
 
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
-@click.argument("store", type=options.PATH)
+@click.argument("store")
 @click.option(
     "--points",
     type=click.IntRange(settings.MIN_POINTS, settings.MAX_POINTS),
@@ -37,12 +37,14 @@ NAMES_SHOWN = 10  # of the shapes that one problem affects; --json lists them al
 @click.option("--overwrite", is_flag=True, help="Replace STORE, once its successor is whole.")
 @options.seed
 @options.workers
+@options.scheduler
 @options.as_json
-def sample(sources: tuple[Path, ...], store: Path, skip_bad: bool, as_json: bool, **rest: Any) -> None:
+def sample(sources: tuple[Path, ...], store: str, skip_bad: bool, as_json: bool, **rest: Any) -> None:
     """Sample meshes and clouds into a store of points.
 
     Labels and splits come from folders, such as chair/train/a.off. Run it again to finish an interrupted
-    run, to follow added, changed and removed files, or to mend a damaged store.
+    run, to follow added, changed and removed files, or to mend a damaged store. STORE is a folder or
+    s3://bucket/prefix.
 
     \b
     Example:
@@ -50,9 +52,11 @@ def sample(sources: tuple[Path, ...], store: Path, skip_bad: bool, as_json: bool
     """
     from pgitool.memory import keep_freed_memory
     from pgitool.pipeline.sample import sample
+    from pgitool.store.location import locate
 
     keep_freed_memory(16 << 20)
     report = sample(sources, store, progress=progress, **rest)
+    store = str(locate(store))
     if report.passed_over:
         tell(
             "Passed over, as they are not shapes: "
@@ -103,9 +107,10 @@ def sample(sources: tuple[Path, ...], store: Path, skip_bad: bool, as_json: bool
 @click.option("--overwrite", is_flag=True, help="Replace an encoding of this name that has other settings.")
 @options.seed
 @options.workers
+@options.scheduler
 @options.device
 @options.as_json
-def encode(store: Path | None, modes: tuple[str, ...], as_json: bool, **rest: Any) -> None:
+def encode(store: str | None, modes: tuple[str, ...], as_json: bool, **rest: Any) -> None:
     """Lay out each shape's points as an image, or cache its PE-Net vector.
 
     \b
@@ -142,7 +147,7 @@ def _quality(measures: dict[str, Any]) -> str:
 @click.command()
 @options.store
 @options.as_json
-def info(store: Path | None, as_json: bool) -> None:
+def info(store: str | None, as_json: bool) -> None:
     """Describe a store: shapes, classes, splits and encodings.
 
     \b
@@ -180,7 +185,7 @@ def info(store: Path | None, as_json: bool) -> None:
 @click.command()
 @options.store
 @options.as_json
-def verify(store: Path | None, as_json: bool) -> None:
+def verify(store: str | None, as_json: bool) -> None:
     """Check every shard of a store against its checksums.
 
     \b

@@ -11,11 +11,14 @@ from pgitool.settings import AXES, MAX_EPOCHS, MAX_SEED, MAX_WORKERS
 
 PATH = click.Path(path_type=Path, readable=False)
 
-store = click.argument("store", type=PATH, required=False)
+store = click.argument("store", required=False)  # as text, since it may be a URL
 seed = click.option("--seed", type=click.IntRange(0, MAX_SEED), default=0, help="Random seed.  [default: 0]")
 recorded_seed = click.option("--seed", type=click.IntRange(0, MAX_SEED), help="Random seed.  [default: 0]")
 workers = click.option(
     "--workers", type=click.IntRange(1, MAX_WORKERS), help="Threads.  [default: all usable cores]"
+)
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, and not on threads here."
 )
 device = click.option("--device", help="cpu, cuda, cuda:1, ...  [default: the best present]")
 up = click.option("--up", type=click.Choice(AXES), help="The files' up axis.  [default: as the store's had]")

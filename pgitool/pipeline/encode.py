@@ -1,7 +1,8 @@
 """`pgitool encode`: a store's points to images or vectors."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
@@ -13,10 +14,12 @@ from pgitool.errors import PgiError, StoreError
 from pgitool.geometry.frames import TO_Z_UP
 from pgitool.geometry.layout import require_room, smallest_side
 from pgitool.geometry.quality import image_quality
+from pgitool.pipeline.cluster import connect
 from pgitool.pipeline.jobs import run_jobs, worker_count
 from pgitool.report import Progress, log, silent
 from pgitool.settings import Encoding
 from pgitool.store.inspect import encoding_measures
+from pgitool.store.location import Location
 from pgitool.store.store import Store, open_store
 from pgitool.store.table import Table
 from pgitool.store.writing import lock, start_encoding
@@ -47,16 +50,22 @@ def encode(
     overwrite: bool = False,
     workers: int | None = None,
     device: str | None = None,
+    scheduler: str | None = None,
     progress: Progress = silent,
 ) -> EncodeReport:
     """Make, finish or update the images `pgi/<name>` or vectors `embeddings/<name>`. Current rows are kept.
 
     `weights` is a run or its file. By default an encoding keeps its own, and a new one takes the shipped.
+    With `scheduler`, that Dask cluster does the work, and `device` is each worker's.
     """
     path, workers, encoder = open_store(store).path, worker_count(workers), load_encoder(mode)
     if weights is not None and encoder.SHIPPED is None:
         raise PgiError(f"`{mode}` uses no weights; drop --weights, or choose --mode off-io or pe-net")
-    with lock(path):
+    with (
+        connect(scheduler) as cluster,
+        lock(path),
+        cluster.admitted(path) if cluster else nullcontext() as crew,
+    ):
         opened = Store(path)  # as it is now that no one else can write
         points, total = opened.sampling.points, int(opened.good.sum())
         if not total:
@@ -77,17 +86,40 @@ def encode(
             width = cast(VectorEncoder, encoder).width(loaded) if vectors else 0
             encoding = replace(encoding, weights=loaded.hash, width=width)
 
-        with encoder.prepared(points, encoding, device, loaded) as function:
+        if cluster:
+            cluster.check(_batch_size, mode, points, device)  # refuses a device that a worker lacks
+        with encoder.prepared(points, encoding, "cpu" if cluster else device, loaded) as function:
             measures = [*MEASURES * (not vectors), *encoder.MEASURES]
             data = loaded.data if loaded else None
             table = start_encoding(opened, name, encoding, measures, data, overwrite)
-            batch = encoder.batch_size(points, device)
             with progress(f"Encoding {name}", total, "shapes") as advance:
-                jobs = (EncodeJob(opened, table, shard, function, batch) for shard in table.shards)
-                encoded = sum(run_jobs(jobs, workers, advance))
+                if crew:
+                    setup = partial(_encode_jobs, path.resolve(), name, device)
+                    encoded = sum(done.result for _, done in crew(setup, table.shards, advance))
+                else:
+                    job = partial(EncodeJob, opened, table, function, encoder.batch_size(points, device))
+                    encoded = sum(run_jobs(map(job, table.shards), workers, advance))
         if isinstance(store, Store):
             store.encodings[:], store.embeddings[:] = opened.encodings, opened.embeddings
         return EncodeReport(name, encoded, total - encoded, encoding_measures(opened, name))
+
+
+def _batch_size(mode: str, points: int, device: str | None) -> int:
+    return load_encoder(mode).batch_size(points, device)
+
+
+@contextmanager
+def _encode_jobs(path: Location, name: str, device: str | None) -> Iterator[Callable[[int], "EncodeJob"]]:
+    """The `Setup` of a cluster's worker. The settings and weights come from the store."""
+    store, weights = Store(path), None
+    encoding, points = store.encoding(name), store.sampling.points
+    if encoding.weights is not None:
+        from pgitool.weights.files import stored_weights  # this needs torch
+
+        weights = stored_weights(store, name)
+    with load_encoder(encoding.mode).prepared(points, encoding, device, weights) as function:
+        batch = _batch_size(encoding.mode, points, device)
+        yield partial(EncodeJob, store, store.encoded_table(name), function, batch)
 
 
 def _choose_weights(
@@ -118,13 +150,13 @@ class EncodeJob:
 
     store: Store
     table: Table
-    shard: int
     function: Encode
     batch: int
+    shard: int
 
     def parts(self) -> list[Callable[[], int]]:
         span = self.table.span(self.shard)
-        self.shapes = {name: self.store.summary[name][span] for name in ("digest", "count", "up")}
+        self.shapes = self.store.read(["digest", "count", "up"], np.r_[span])
         self.data, sound = self.table.salvage(self.shard)
         self.kept = sound & (self.data["digest"] == self.shapes["digest"])
         for name, blank in self.table.blank(1).items():
@@ -135,6 +167,9 @@ class EncodeJob:
             self.points = self.store.upright_points(np.r_[span])
         batches = [self.todo[at : at + self.batch] for at in range(0, len(self.todo), self.batch)]
         return [partial(int, (good & self.kept).sum()), *(partial(self._encode, rows) for rows in batches)]
+
+    def handover(self) -> None:
+        """A worker can always commit."""
 
     def commit(self) -> int:
         if not self.kept.all():

@@ -1,4 +1,4 @@
-"""Running per-shard jobs on threads."""
+"""Per-shard jobs, and running them on threads."""
 
 import os
 from collections import deque
@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 from pgitool.report import Advance
 from pgitool.settings import MAX_WORKERS, check_range
+from pgitool.store.table import Table
 
 Result = TypeVar("Result", covariant=True)
 
@@ -15,8 +16,14 @@ Result = TypeVar("Result", covariant=True)
 class ShardJob(Protocol[Result]):
     """The work on one shard. Nothing is written before `commit`, and no other job writes this shard."""
 
+    table: Table
+    shard: int
+
     def parts(self) -> list[Callable[[], int]]:
         """Read the shard and return the work left. Parts may run at once; each returns its count of rows."""
+
+    def handover(self) -> object | None:
+        """On a cluster's worker, after the parts: None if it may commit, or what the client needs to."""
 
     def commit(self) -> Result:
         """Write the shard, if the parts changed it."""

@@ -2,18 +2,23 @@
 
 import os
 from collections import Counter
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from pgitool.errors import PgiError
+from pgitool.errors import PgiError, ShapeError
 from pgitool.files import Files, as_paths
 from pgitool.io.folders import discover, read_labels
-from pgitool.io.read import READERS
+from pgitool.io.read import READERS, content_hash
+from pgitool.pipeline.cluster import Cluster, connect
 from pgitool.pipeline.jobs import run_jobs, worker_count
-from pgitool.pipeline.plan import Source, make_plan
-from pgitool.pipeline.sample_job import SampleJob
+from pgitool.pipeline.plan import Plan, Source, spread
+from pgitool.pipeline.sample_job import SampleJob, sample_jobs
 from pgitool.report import Progress, log, silent
 from pgitool.settings import AXES, Sampling, check_choice
+from pgitool.store.location import URL, Location, Named, locate
 from pgitool.store.writing import building, save_header
 
 
@@ -33,7 +38,7 @@ class SampleReport:
 
 def sample(
     sources: Files,
-    store: str | os.PathLike[str],
+    store: Named,
     *,
     points: int = 1024,
     method: str = "poisson",
@@ -43,33 +48,31 @@ def sample(
     labels: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: Progress = silent,
 ) -> SampleReport:
     """Sample the shapes in `sources` into `store`, or bring a store up to date with them.
 
     A bad file stops nothing: it is recorded in the store and listed in the report's `failed`.
+    `store` is a folder or `s3://bucket/prefix`. With `scheduler`, that Dask cluster does the work.
     """
     sampling, workers = Sampling(points, method, draws, seed), worker_count(workers)
     if up is not None:
         check_choice("up axis", up, AXES)
-    found = _find(as_paths(sources), up, None if labels is None else Path(labels))
+    path = locate(store)
 
-    records = [source.record(Path(store)) for source in found]
-    with building(Path(store), sampling, records, overwrite) as (folder, header):
-        plan = make_plan(save_header(folder, header), found, header)
-        opened = save_header(folder, header)
-        if others := len(header["sources"]) - len(plan.sources):
-            gone = sum(not opened.source_path(n).exists() for n in range(len(header["sources"])))
-            log.info(
-                "Keeping the shapes of %d other sources in the store, %d of which are gone", others, gone
-            )
-        jobs = (SampleJob(opened, plan, shard) for shard in opened.shapes.shards)
-        with progress("Sampling", len(plan.wanted), "shapes") as advance:
-            results = run_jobs(jobs, workers, advance)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(connect(scheduler))
+        found = _find(as_paths(sources), up, None if labels is None else Path(labels))
+        if cluster:
+            cluster.check(_require_files, _probes(found))
+        records = [source.record(path) for source in found]
+        folder, header = stack.enter_context(building(path, sampling, records, overwrite))
+        results = _update(folder, header, found, cluster or workers, progress)
         counts = sum((counted for counted, _ in results), Counter[str]())
         failed = [message for _, messages in results for message in messages]
-        if folder != Path(store) and not counts["sampled"] + counts["unchanged"] + counts["relabelled"]:
-            raise PgiError(f"no file could be read, so {store} is kept as it was. The first: {failed[0]}")
+        if folder != path and not counts["sampled"] + counts["unchanged"] + counts["relabelled"]:
+            raise PgiError(f"no file could be read, so {path} is kept as it was. The first: {failed[0]}")
 
     return SampleReport(
         sampled=counts["sampled"],
@@ -83,12 +86,56 @@ def sample(
     )
 
 
+def _update(
+    folder: Location, header: dict[str, Any], found: list[Source], runner: Cluster | int, progress: Progress
+) -> list[tuple[Counter[str], list[str]]]:
+    """Bring every shard up to date, on a cluster or on that many threads."""
+    before = save_header(folder, header)
+    with nullcontext(runner) if isinstance(runner, int) else runner.admitted(folder) as crew:
+        plan = Plan(before, found, header)
+        opened = save_header(folder, header)
+        if others := len(header["sources"]) - len(found):
+            gone = sum(not opened.source_path(n).exists() for n in range(len(header["sources"])))
+            log.info(
+                "Keeping the shapes of %d other sources in the store, %d of which are gone", others, gone
+            )
+        job = partial(SampleJob, opened)
+        with progress("Sampling", plan.total, "shapes") as advance:
+            if isinstance(crew, int):
+                return run_jobs(map(job, plan.orders()), crew, advance)
+            return [
+                done.result if done.handover is None else job(order).take_over(done.handover).commit()
+                for order, done in crew(partial(sample_jobs, folder.resolve()), plan.orders(), advance)
+            ]
+
+
+def _probes(sources: list[Source]) -> list[tuple[Path, int, str]]:
+    """A few of the shapes, each with its hash."""
+    probes = []
+    for source in spread(sources):
+        for entry in spread(source.listing.entries):
+            file = source.listing.root.absolute() / entry.name
+            with suppress(ShapeError):
+                probes.append((file, entry.item, content_hash(file, entry.item)))
+    return probes
+
+
+def _require_files(probes: list[tuple[Path, int, str]]) -> None:
+    for file, item, content in probes:
+        with suppress(ShapeError):
+            if content_hash(file, item) == content:
+                continue
+        raise PgiError(f"it does not see {file} as this machine does; give it the sources at the same path")
+
+
 def _find(paths: list[Path], up: str | None, labels: Path | None) -> list[Source]:
     if not paths:
         raise PgiError("name at least one folder or file of shapes")
     table = None if labels is None else read_labels(labels)
     sources: dict[Path, Source] = {}
     for path in paths:
+        if URL.match(str(path)):  # it is not repeated, since it may hold a secret
+            raise PgiError("only the store may be a URL; download the shapes, or mount their bucket")
         if not path.exists():
             raise PgiError(f"{path} does not exist; name a folder of shapes, or a shape's file")
         source = Source(path, discover(path, table), up, labels)

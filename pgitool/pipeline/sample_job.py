@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pgitool.errors import ShapeError, StoreError
+from pgitool.errors import AccessError, ShapeError, StoreError
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.sampling import Sample, sample_shape
 from pgitool.geometry.shapes import Mesh
@@ -16,23 +18,42 @@ from pgitool.geometry.surface import Surface
 from pgitool.io.parts import LabelFile, find_label_file, read_labels_of, sampled_labels
 from pgitool.io.problems import blaming
 from pgitool.io.read import content_hash, load_shape
-from pgitool.pipeline.plan import Identity, Plan, Wanted, split_by_content, storable
-from pgitool.store.format import NONE, Status, write_header
+from pgitool.pipeline.plan import Identity, Order, Wanted, split_by_content, storable
+from pgitool.store.format import NONE, Rows, Status, read_header, write_header
+from pgitool.store.location import Location
 from pgitool.store.store import Store
+
+
+class Handover(NamedTuple):
+    """A job whose parts have run on a worker, and which the client is to commit."""
+
+    data: Rows
+    kept: np.ndarray
+    added: list[str]
+    part_names: dict[int, list[str]]
+    outcomes: list[str]
+    unread: list[tuple[Wanted, int, list[int]]]
+
+
+@contextmanager
+def sample_jobs(store: Location) -> Iterator[Callable[[Order], "SampleJob"]]:
+    """The `Setup` of a cluster's worker."""
+    yield partial(SampleJob, Store(store))
 
 
 class SampleJob:
     """A `ShardJob` whose result is a count of shapes by what became of them, and the failures' messages."""
 
-    def __init__(self, store: Store, plan: Plan, shard: int) -> None:
-        self.store, self.shard, self.sources = store, shard, plan.sources
-        self.identities = plan.rows[store.shapes.span(shard)]
-        self.wanted = [identity and plan.wanted.get(identity) for identity in self.identities]
+    def __init__(self, store: Store, order: Order) -> None:
+        self.store, self.table = store, store.shapes
+        self.shard, self.identities, self.wanted, self.sources, self.base = order
+        self.known_parts = store.header["parts"]
+        self.failed: list[tuple[Wanted, int, list[int], bool]] = []  # and whether the system did
         self.part_names: dict[int, list[str]] = {}  # of the rows whose `part` still counts within these
         self.outcomes = [""] * len(self.identities)
 
     def parts(self) -> list[Callable[[], int]]:
-        table = self.store.shapes
+        table = self.table
         self.data, self.kept = table.salvage(self.shard)
         self.added = [name for name in table.arrays if name not in self.data]  # optional, and not there yet
         if self.added:
@@ -48,6 +69,28 @@ class SampleJob:
                 self._mark_lost(row, identity)
         return [partial(self._sample_file, want, item, rows) for (want, item), rows in files.items()]
 
+    def handover(self) -> Handover | None:
+        """Only the client numbers new parts, and only it can say that a file is not to be had."""
+        if self._new_parts():
+            self.known_parts = read_header(self.store.path, self.table.mend)["parts"]
+        unread = [file[:3] for file in self.failed if file[3] or not self._can_hash(*file[:2])]
+        if not unread and not self._new_parts():
+            return None
+        return Handover(self.data, self.kept, self.added, self.part_names, self.outcomes, unread)
+
+    def take_over(self, handover: Handover) -> "SampleJob":
+        """Stand in for the worker's job, and try the files that it could not read."""
+        self.data, self.kept, self.added, self.part_names, self.outcomes, unread = handover
+        for want, item, rows in unread:
+            theirs = str(self.data["error"][rows[0]]).rpartition("; ")[0]
+            self._sample_file(want, item, rows)
+            if self.outcomes[rows[0]] != "failed":
+                raise AccessError(
+                    f"a worker failed on a file that this machine can read: {theirs}; "
+                    f"give every worker {self.base / want.root} at that path, and run this again"
+                )
+        return self
+
     def commit(self) -> tuple[Counter[str], list[str]]:
         self._number_parts()
         normals, parts = self.data["has_normal"].any(), (self.data["parts_hash"] != "").any()
@@ -55,14 +98,14 @@ class SampleJob:
             if not (normals if name == "normal" else parts):
                 del self.data[name]
         if not self.kept.all():
-            self.store.shapes.write_shard(self.shard, self.data, self.kept)
+            self.table.write_shard(self.shard, self.data, self.kept)
         shapes = np.flatnonzero(self.data["draw"] == 0)
         with_parts = ["with parts"] * int((self.data["parts_hash"][shapes] != "").sum() if parts else 0)
         failures = [str(self.data["error"][row]) for row in shapes if self.outcomes[row] == "failed"]
         return Counter([*(self.outcomes[row] for row in shapes), *with_parts]), failures
 
     def _sample_file(self, want: Wanted, item: int, rows: list[int]) -> int:
-        path = want.root / want.file
+        path = self.base / want.root / want.file
         try:
             label_file = find_label_file(path)
             if all(self._is_current(row, want, label_file) for row in rows):
@@ -74,9 +117,23 @@ class SampleJob:
             self._sample_rows(path, item, label_file, want, rows)
         except (ShapeError, MemoryError) as error:
             cause = str(error) if isinstance(error, ShapeError) else f"{path}: out of memory; try --workers 1"
+            root = str(self.base / want.root / "_")[:-1]
+            if cause.startswith(root):  # name the file as the command did
+                cause = str(want.root / "_")[:-1] + cause.removeprefix(root)
+            self.failed.append((want, item, rows, _system_failed(error)))
             for row in rows:
                 self._put(row, "failed", {"status": Status.FAILED, "error": storable(cause)})
         return len(rows)
+
+    def _can_hash(self, want: Wanted, item: int) -> bool:
+        try:
+            return bool(content_hash(self.base / want.root / want.file, item))
+        except ShapeError:
+            return False
+
+    def _new_parts(self) -> bool:
+        needed = {(int(self.data["label"][row]), name) for row, ns in self.part_names.items() for name in ns}
+        return not needed <= {(part["class"], part["name"]) for part in self.known_parts}
 
     def _is_current(self, row: int, want: Wanted, label_file: LabelFile | None) -> bool:
         """Whether the row can stay if its file is the same. Parts belong to a class, and move with it."""
@@ -108,7 +165,7 @@ class SampleJob:
 
     def _number_parts(self) -> None:
         """Give the new rows' parts the store's numbers, in an order that no thread's timing affects."""
-        parts = self.store.header["parts"]
+        parts = self.known_parts
         numbers, before = {(part["class"], part["name"]): at for at, part in enumerate(parts)}, len(parts)
         for row, names in sorted(self.part_names.items()):
             found = [numbers.setdefault((int(self.data["label"][row]), name), len(numbers)) for name in names]
@@ -139,9 +196,16 @@ class SampleJob:
         identity = self.identities[row]
         values = values | (identity._asdict() if identity else {})
         for name, column in self.data.items():
-            column[row] = values.get(name, self.store.shapes.arrays[name].column.fill)
+            column[row] = values.get(name, self.table.arrays[name].column.fill)
         self.part_names.pop(row, None)
         self.kept[row], self.outcomes[row] = False, outcome
+
+
+def _system_failed(error: BaseException | None) -> bool:
+    """Whether a failure began with the machine and not with the file's content."""
+    return error is not None and (
+        isinstance(error, OSError | MemoryError) or _system_failed(error.__context__)
+    )
 
 
 def _point_values(sample: Sample, up: int) -> dict[str, object]:

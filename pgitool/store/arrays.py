@@ -1,93 +1,130 @@
 """A column as a Zarr array in which one shard of rows is one file."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import LocalStore, MemoryStore
+from zarr.core.buffer.cpu import Buffer
+from zarr.storage import MemoryStore
 
-from pgitool.files import write_whole
-from pgitool.store.format import CHUNK_BYTES, Column, rows_within
-
-CODECS = (ZstdCodec(level=1), Crc32cCodec())
+from pgitool.store.chunks import Layout
+from pgitool.store.format import Column
+from pgitool.store.location import Location, read_file, write_file
 
 
 class ShardedArray:
-    def __init__(self, root: Path, column: Column, shard_rows: int) -> None:
+    def __init__(self, root: Location, column: Column, shard_rows: int) -> None:
         self.column, self.shard_rows = column, shard_rows
         self.folder = root / column.path
-        self.wide = column.row_bytes > 64  # narrow columns are one chunk a shard and need no index
-        self._opened: Any = None
+        self.layout = Layout(column, shard_rows)
+        self._declared = 0  # rows that the metadata was last seen to give, in `layout`
 
     def exists(self) -> bool:
-        return (self.folder / "zarr.json").exists()
+        return bool(self._declared) or (self.folder / "zarr.json").exists()
 
-    def file(self, shard: int) -> Path:
-        return self.folder / ".".join(["c", str(shard), *"0" * len(self.column.shape)])
+    def file(self, shard: int) -> Location:
+        return self.folder / self._key(shard)
 
     def declare(self, rows: int) -> None:
         """Write the metadata for `rows` rows. This makes, grows or mends the array and touches no data."""
-        column = self.column
+        metadata = self._metadata(rows)
+        if read_file(self.folder / "zarr.json") != metadata:
+            write_file(self.folder / "zarr.json", metadata)
+        self._declared = rows
+
+    def clear_partial_files(self) -> None:
+        if isinstance(self.folder, Path):  # S3 has none
+            for partial in self.folder.glob("*.partial"):
+                partial.unlink(missing_ok=True)
+
+    def read(self, shard: int, rows: int) -> np.ndarray | None:
+        """The first `rows` rows of a shard, or None if its file or the metadata is missing or damaged."""
+        start = shard * self.shard_rows
+        data = read_file(self.file(shard))
+        if not data:  # Zarr would read an empty or missing file as fill values
+            return None
+        if start + rows > self._declared:
+            metadata = read_file(self.folder / "zarr.json") or b""
+            self._declared = self._rows_in_layout(metadata)
+            if start + rows > self._declared:  # damaged, or chunked in another way that the format allows
+                values = _through_zarr(metadata, self._key(shard), data, slice(start, start + rows))
+                expected = (rows, *self.column.shape), self.column.blank(0).dtype
+                return values if values is not None and (values.shape, values.dtype) == expected else None
+        try:
+            return self.layout.decode(data, rows)
+        except (ValueError, RuntimeError):
+            return None
+
+    def write(self, shard: int, values: np.ndarray) -> None:
+        write_file(self.file(shard), self.layout.encode(values))
+
+    def _key(self, shard: int) -> str:
+        return f"c.{shard}" + ".0" * len(self.column.shape)
+
+    def _metadata(self, rows: int) -> bytes:
+        column, layout = self.column, self.layout
         made: dict[str, Any] = {}
-        wide = self.wide
-        chunk_rows = rows_within(CHUNK_BYTES, column.row_bytes, self.shard_rows) if wide else self.shard_rows
         zarr.create_array(
             MemoryStore(made),
             shape=(rows, *column.shape),
             dtype=column.dtype,
             fill_value=column.fill,
-            chunks=(chunk_rows, *column.shape),
-            shards=(self.shard_rows, *column.shape) if wide else None,
-            compressors=CODECS,
+            chunks=(layout.chunk_rows, *column.shape),
+            shards=(self.shard_rows, *column.shape) if layout.wide else None,
+            compressors=(ZstdCodec(level=layout.level), Crc32cCodec()),
             chunk_key_encoding={"name": "default", "separator": "."},
         )
-        metadata = made["zarr.json"].to_bytes()
-        if not self.exists() or (self.folder / "zarr.json").read_bytes() != metadata:
-            write_whole(self.folder / "zarr.json", metadata)
-        self._opened = None
+        return made["zarr.json"].to_bytes()
 
-    def read(self, shard: int, rows: int) -> np.ndarray | None:
-        """The first `rows` rows of a shard, or None if its file or the metadata is missing or damaged."""
-        start = shard * self.shard_rows
+    def _rows_in_layout(self, metadata: bytes) -> int:
+        """The array's length if its metadata describes `layout`, and otherwise 0."""
+
+        def binding(keys: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in keys.items() if key not in ("level", "attributes")}
+
         try:
-            if not self.file(shard).stat().st_size:  # Zarr would read an empty or missing file as fill values
-                return None
-            values = self._array()[start : start + rows]
-        except (PermissionError, MemoryError):
-            raise
-        except Exception:  # each codec, and the metadata parser, has errors of its own
-            return None
-        expected = self.column.blank(0)
-        return (
-            values if (values.shape, values.dtype) == ((rows, *self.column.shape), expected.dtype) else None
-        )
-
-    def write(self, shard: int, values: np.ndarray) -> None:
-        start = shard * self.shard_rows
-        try:
-            self._array()[start : start + len(values)] = values
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.file(shard))) from error
-
-    def _array(self) -> Any:
-        if self._opened is None:
-            array = zarr.open_array(LocalStore(self.folder), mode="r+", zarr_format=3)
-            self._opened = array.with_config({"write_empty_chunks": True})
-        return self._opened
+            found = json.loads(metadata, object_hook=binding)
+            rows = found["shape"][0]
+            return rows if found == json.loads(self._metadata(rows), object_hook=binding) else 0
+        except (ValueError, LookupError, TypeError):
+            return 0
 
 
-def write_bytes(folder: Path, data: bytes) -> None:
+def write_bytes(folder: Location, data: bytes) -> None:
     """Keep `data` as a one-dimensional array of bytes."""
     values = np.frombuffer(data, np.uint8)
-    zarr.create_array(
-        LocalStore(folder), data=values, chunks=values.shape, compressors=CODECS, overwrite=True
-    )
+    made: dict[str, Any] = {}
+    codecs = (ZstdCodec(level=1), Crc32cCodec())
+    zarr.create_array(MemoryStore(made), data=values, chunks=values.shape, compressors=codecs)
+    for key, content in made.items():
+        write_file(folder / key, content.to_bytes())
 
 
-def read_bytes(folder: Path) -> bytes | None:
+def read_bytes(folder: Location) -> bytes | None:
+    metadata, data = read_file(folder / "zarr.json"), read_file(folder / "c/0")
+    values = _through_zarr(metadata, "c/0", data, slice(None)) if metadata and data else None
+    return None if values is None else values.tobytes()
+
+
+def is_group(folder: Location) -> bool:
+    """Whether Zarr can open `folder` as a group."""
+    held = MemoryStore({"zarr.json": Buffer.from_bytes(read_file(folder / "zarr.json") or b"")})
     try:
-        return np.asarray(zarr.open_array(LocalStore(folder, read_only=True), mode="r")[...]).tobytes()
-    except Exception:  # as in `ShardedArray.read`
+        zarr.open_group(held, mode="r", zarr_format=3)
+    except Exception:  # the parser's errors have no common kind
+        return False
+    return True
+
+
+def _through_zarr(metadata: bytes, key: str, data: bytes, rows: slice) -> np.ndarray | None:
+    """Rows of an array of which only the file `key` is at hand. It is in memory, so a failure is damage."""
+    held = MemoryStore({"zarr.json": Buffer.from_bytes(metadata), key: Buffer.from_bytes(data)})
+    try:
+        return np.asarray(zarr.open_array(held, mode="r", zarr_format=3)[rows])
+    except MemoryError:
+        raise
+    except Exception:  # each codec, and the metadata parser, has errors of its own
         return None

@@ -1,17 +1,17 @@
 """The arrays and attributes of format version 1."""
 
 import json
+import math
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pgitool.errors import StoreError
-from pgitool.files import write_whole
 from pgitool.settings import Encoding
+from pgitool.store.location import Location, read_file, write_file
 
 VERSION = 1
 MAX_SHARD_ROWS = 256
@@ -54,7 +54,7 @@ class Column:
 
     @property
     def row_bytes(self) -> int:
-        return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def blank(self, rows: int) -> np.ndarray:
         dtype = np.dtypes.StringDType() if self.dtype is str else self.dtype
@@ -105,12 +105,13 @@ def rows_within(size: int, row_bytes: int, most: int) -> int:
     return min(most, 1 << max((size // row_bytes).bit_length() - 1, 0))
 
 
-def read_header(group: Path, mend: str) -> dict[str, Any]:
+def read_header(group: Location, mend: str) -> dict[str, Any]:
     """The `pgi` attribute of the Zarr group in the folder `group`, checked."""
     damaged = DamagedHeaderError(f"{group / 'zarr.json'} is missing or damaged; {mend}")
+    text = read_file(group / "zarr.json") or b""
     try:
-        header = dict(json.loads((group / "zarr.json").read_bytes())["attributes"]["pgi"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        header = dict(json.loads(text)["attributes"]["pgi"])
+    except (ValueError, KeyError, TypeError) as error:
         raise damaged from error
     if header.get("version", VERSION) != VERSION:
         raise StoreError(
@@ -122,19 +123,19 @@ def read_header(group: Path, mend: str) -> dict[str, Any]:
     return header
 
 
-def write_header(group: Path, header: dict[str, Any] | None) -> None:
+def write_header(group: Location, header: dict[str, Any] | None) -> None:
     """Make the folder `group` a Zarr group with this `pgi` attribute, keeping attributes that others set."""
     file = group / "zarr.json"
+    before = read_file(file) or b""
     try:
-        before = file.read_bytes()
         attributes = dict(json.loads(before)["attributes"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        before, attributes = b"", {}
+    except (ValueError, KeyError, TypeError):
+        attributes = {}
     if header is not None:
         attributes["pgi"] = header | {"checksum": _checksum(header)}
     after = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=2).encode()
     if after != before:
-        write_whole(file, after)
+        write_file(file, after)
 
 
 def _checksum(header: dict[str, Any]) -> int:

@@ -2,15 +2,17 @@
 
 import os
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
-import zarr
 
 from pgitool.errors import StoreError
 from pgitool.report import Progress, silent
 from pgitool.settings import SPLITS
+from pgitool.store.arrays import is_group
 from pgitool.store.format import NONE, Status
+from pgitool.store.location import each, file_sizes
 from pgitool.store.store import Store, open_store
 from pgitool.store.table import ShardError, Table
 
@@ -28,20 +30,21 @@ def encoding_measures(store: Store, name: str) -> dict[str, float]:
     measures = store.read_encoded(name, [k for k, a in arrays.items() if a.column.dtype is np.float64], rows)
     means = {key: float(values.mean()) for key, values in measures.items() if len(rows)}
     if "coverage" in means:
-        means["lost_points"] = int(np.rint((1 - measures["coverage"]) * store.summary["count"][rows]).sum())
+        means["lost_points"] = int(np.rint((1 - measures["coverage"]) * store.column("count")[rows]).sum())
     return means
 
 
 def info(store: Store | str | os.PathLike[str] | None = None) -> dict[str, Any]:
     """Counts by class and split, settings, failed files and the quality of each encoding."""
     store = open_store(store)
-    rows = store.summary
+    rows = store.read(["status", "draw", "label", "split", "parts_hash"])
     first = rows["draw"] == 0
-    shapes = store.good & first
+    shapes = (rows["status"] == Status.GOOD) & first
+    counts = np.zeros((len(store.classes) + 1, len(SPLITS) + 1), int)
+    np.add.at(counts, (rows["label"][shapes] - NONE, rows["split"][shapes] - NONE), 1)
 
-    def by_split(chosen: np.ndarray) -> dict[str, int]:
-        counts = np.bincount(rows["split"][chosen] - NONE, minlength=len(SPLITS) + 1).tolist()
-        return dict(zip(("none", *SPLITS), counts, strict=True))
+    def by_split(counts: np.ndarray) -> dict[str, int]:
+        return dict(zip(("none", *SPLITS), counts.tolist(), strict=True))
 
     encodings: dict[str, Any] = {}
     for name in store.encodings + store.embeddings:
@@ -53,15 +56,15 @@ def info(store: Store | str | os.PathLike[str] | None = None) -> dict[str, Any]:
     return {
         "store": str(store.path),
         "version": store.header["version"],
-        "bytes": sum(file.stat().st_size for file in store.path.rglob("*") if file.is_file()),
+        "bytes": sum(size for _, size in file_sizes(store.path)),
         "sampling": asdict(store.sampling),
         "sources": [str(store.source_path(number)) for number in range(len(store.header["sources"]))],
         "rows": len(store),
         "shapes": int(shapes.sum()),
         "removed": int(((rows["status"] == Status.REMOVED) & first).sum()),
         "failed": store.read(["error"], failed)["error"].tolist(),
-        "splits": by_split(shapes),
-        "classes": {name: by_split(shapes & (rows["label"] == n)) for n, name in enumerate(store.classes)},
+        "splits": by_split(counts.sum(axis=0)),
+        "classes": dict(zip(store.classes, map(by_split, counts[1:]), strict=True)),
         "parts": len(store.header["parts"]),
         "shapes_with_parts": int((shapes & (rows["parts_hash"] != "")).sum()),
         "encodings": encodings,
@@ -83,8 +86,8 @@ def verify(store: Store | str | os.PathLike[str] | None = None, progress: Progre
     problems += _broken_groups(tables)
     with progress("Verifying", sum(table.rows for table in tables), "rows") as advance:
         for table in tables:
-            for shard in table.shards:
-                if problem := _check(store, table, shard):
+            for shard, problem in enumerate(each(store.path, partial(_check, store, table), table.shards)):
+                if problem:
                     problems.append(problem)
                 advance(table.size(shard))
     return problems
@@ -95,9 +98,7 @@ def _broken_groups(tables: list[Table]) -> list[Problem]:
     problems = []
     groups = {array.column.path.split("/")[0]: table for table in tables for array in table.arrays.values()}
     for name, table in groups.items():
-        try:
-            zarr.open_group(table.root / name, mode="r", zarr_format=3)
-        except Exception:  # the parser's errors have no common kind
+        if not is_group(table.root / name):
             problems.append(Problem(f"{table.root / name / 'zarr.json'} is missing or damaged", table.mend))
     return problems
 

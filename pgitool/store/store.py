@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from pgitool.errors import StoreError
-from pgitool.files import places
 from pgitool.geometry.frames import turn_up
 from pgitool.report import log
 from pgitool.settings import Encoding, Sampling
 from pgitool.store.arrays import read_bytes
 from pgitool.store.format import Rows, Status, encoded_columns, read_header, shape_columns
+from pgitool.store.location import Location, Named, locate, places, read_file
 from pgitool.store.table import Table
 
 SUMMARY = [
@@ -39,8 +39,8 @@ SUMMARY = [
 class Store:
     """The store at `path`. Every read is checked: unfinished, damaged or stale data raises `StoreError`."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+    def __init__(self, path: Named) -> None:
+        self.path = locate(path)
         if not is_store(self.path):
             found = "is not a pgitool store" if self.path.exists() else "does not exist"
             raise StoreError(f"{self.path} {found}; make a store with `pgitool sample SOURCE {self.quoted}`")
@@ -58,6 +58,8 @@ class Store:
             self.header["shard_rows"],
             "run " + " and ".join(f"`{command}`" for command in self._sample_commands()),
         )
+        self._columns: Rows = {}
+        self._tables: dict[str, tuple[dict[str, Any], Table]] = {}  # with the headers that they follow
 
     def __len__(self) -> int:
         return self.shapes.rows
@@ -70,12 +72,19 @@ class Store:
     @cached_property
     def summary(self) -> Rows:
         """The columns `SUMMARY` of every row."""
-        return self.shapes.read(SUMMARY)
+        self._columns = self.shapes.read(SUMMARY)
+        return self._columns
+
+    def column(self, name: str) -> np.ndarray:
+        """One array of `shapes/`, read once. Unlike `summary`, it brings no names and hashes into memory."""
+        if name not in self._columns:
+            self._columns = self._columns | self.shapes.read([name])
+        return self._columns[name]
 
     @property
     def good(self) -> np.ndarray:
         """Which rows hold a shape."""
-        return self.summary["status"] == Status.GOOD
+        return self.column("status") == Status.GOOD
 
     def read(self, names: list[str], rows: np.ndarray | None = None) -> Rows:
         """Arrays of `shapes/` and `points/`, by the last part of their paths, at `rows` (default: all)."""
@@ -100,8 +109,8 @@ class Store:
 
     def upright_points(self, rows: np.ndarray) -> np.ndarray:
         """[rows, N, 6] points and normals (zero: none), turned so that z is up."""
-        found = self.read(["xyz", "normal"], rows).values()
-        return np.concatenate([turn_up(values, self.summary["up"][rows]) for values in found], axis=2)
+        *found, up = self.read(["xyz", "normal", "up"], rows).values()
+        return np.concatenate([turn_up(values, up) for values in found], axis=2)
 
     def encoding(self, name: str) -> Encoding:
         """The settings of the images `pgi/<name>` or the vectors `embeddings/<name>`."""
@@ -119,17 +128,21 @@ class Store:
 
     def encoded_table(self, name: str) -> Table:
         header = self._encoding_header(name)
+        if name in self._tables and self._tables[name][0] == header:
+            return self._tables[name][1]
         encoding = Encoding(**header["settings"])
         group = encoding.group(name)
         columns = encoded_columns(group, self.sampling.points, encoding, header["measures"])
         mend = f"run `pgitool encode {self.quoted} {encoding.options(name)}`"
-        return Table(self.path, group, columns, len(self), header["shard_rows"], mend)
+        table = Table(self.path, group, columns, len(self), header["shard_rows"], mend)
+        self._tables[name] = header, table
+        return table
 
     def read_encoded(self, name: str, names: list[str], rows: np.ndarray) -> Rows:
         """An encoding's arrays (`image`, `index`, `vector`, measures) at `rows`, if they are not stale."""
         table = self.encoded_table(name)
         found = table.read([*names, "digest"], rows)
-        stale = np.count_nonzero(found.pop("digest") != self.summary["digest"][rows])
+        stale = np.count_nonzero(found.pop("digest") != self.column("digest")[rows])
         if stale:
             raise StoreError(f"{stale} shapes changed after {name} was encoded; {table.mend}")
         return found
@@ -195,22 +208,22 @@ class Store:
         ]
 
 
-def is_store(path: Path) -> bool:
+def is_store(path: Location) -> bool:
     """Whether pgitool made the folder `path`, even if it never finished or the folder is damaged."""
     if (path / "shapes" / "seal").is_dir():
         return True
     try:
-        return "pgi" in json.loads((path / "zarr.json").read_bytes())["attributes"]
+        return "pgi" in json.loads(read_file(path / "zarr.json") or b"")["attributes"]
     except (OSError, ValueError, KeyError, TypeError):
         return False
 
 
-def open_store(store: Store | str | os.PathLike[str] | None = None) -> Store:
+def open_store(store: Store | Named | None = None) -> Store:
     """Open `store`; without one, `$PGITOOL_STORE`, else the only store in the current folder."""
     if store is not None:
         return store if isinstance(store, Store) else Store(store)
     if named := os.environ.get("PGITOOL_STORE"):
-        log.info("Using the store %s, from $PGITOOL_STORE", named)
+        log.info("Using the store %s, from $PGITOOL_STORE", locate(named))
         return Store(named)
     found = sorted(
         entry for entry in Path().iterdir() if not entry.name.startswith(".") and _may_be_store(entry)

@@ -1,16 +1,16 @@
 """Columns that share their rows, written a shard at a time and trusted only as far as a seal vouches."""
 
 import json
-import zlib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from pgitool.errors import StoreError
 from pgitool.store.arrays import ShardedArray
 from pgitool.store.format import Column, Rows, write_header
+from pgitool.store.location import Location, each, for_each
 
 
 class Seal(TypedDict):
@@ -31,7 +31,7 @@ class Table:
     """The arrays `columns` of the store at `root`, sealed in `<group>/seal`. `mend` says how to repair it."""
 
     def __init__(
-        self, root: Path, group: str, columns: list[Column], rows: int, shard_rows: int, mend: str
+        self, root: Location, group: str, columns: list[Column], rows: int, shard_rows: int, mend: str
     ) -> None:
         self.root, self.group, self.rows, self.shard_rows, self.mend = root, group, rows, shard_rows, mend
         self.arrays = {column.name: ShardedArray(root, column, shard_rows) for column in columns}
@@ -52,7 +52,7 @@ class Table:
 
     def read_shard(self, shard: int, names: Iterable[str] | None = None) -> Rows:
         """These columns (default: all that it has) of a finished shard, checked against its seal."""
-        seal = self._seal(shard)
+        seal = self.seal(shard)
         if seal is None and self.was_sealed(shard):
             raise ShardError(f"{self._seals.file(shard)} is damaged", self.mend)
         if seal is None or seal["pending"] or seal["rows"] != self.size(shard):
@@ -64,17 +64,22 @@ class Table:
         rows = np.arange(self.rows) if rows is None else as_rows(rows)
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows:
             raise IndexError(f"{self.root / self.group} has rows 0 to {self.rows - 1}")
-        out = self.blank(len(rows), names)
         order = np.argsort(rows, kind="stable")
         shards, starts = np.unique(rows[order] // self.shard_rows, return_index=True)
-        for shard, at in zip(shards.tolist(), np.split(order, starts[1:]), strict=False):
-            for name, values in self.read_shard(shard, names).items():
+        if len(shards) == 1:
+            found, within = self.read_shard(int(shards[0]), names), rows % self.shard_rows
+            whole = np.array_equal(within, np.arange(self.size(int(shards[0]))))
+            return found if whole else {name: values[within] for name, values in found.items()}
+        out = self.blank(len(rows), names)
+        read = each(self.root, lambda shard: self.read_shard(shard, names), shards.tolist())
+        for found, at in zip(read, np.split(order, starts[1:]), strict=False):
+            for name, values in found.items():
                 out[name][at] = values[rows[at] % self.shard_rows]
         return out
 
     def salvage(self, shard: int) -> tuple[Rows, np.ndarray]:
         """For a writer: the shard's columns and which rows of them are sound. The others are blank."""
-        size, seal = self.size(shard), self._seal(shard)
+        size, seal = self.size(shard), self.seal(shard)
         data = self.blank(size, [name for name, array in self.arrays.items() if not array.column.optional])
         sound = np.zeros(size, bool)
         if seal is None or seal["rows"] > size:
@@ -95,33 +100,35 @@ class Table:
 
     def declare(self) -> None:
         """Give every array its metadata for `self.rows` rows, and clear what a killed writer left."""
-        for array in [*self.arrays.values(), self._seals]:
-            if not array.column.optional or array.folder.exists():
+
+        def declare(array: ShardedArray) -> None:
+            if not array.column.optional or array.folder.is_dir():
                 array.declare(len(self.shards) if array is self._seals else self.rows)
-                for partial in array.folder.glob("*.partial"):
-                    partial.unlink()
+                array.clear_partial_files()
+
+        for_each(self.root, declare, [*self.arrays.values(), self._seals])
         for group in {array.folder.parent for array in self.arrays.values()}:
             write_header(group, None)
 
     def write_shard(self, shard: int, data: Rows, kept: np.ndarray) -> None:
         """Replace a shard. Its rows `kept` are unchanged, and outlive a kill at any moment."""
-        on_disk = self._seal(shard)
+        on_disk = self.seal(shard)
         if kept.any() and on_disk is not None:
             held = kept[: on_disk["rows"]]
             self._write_seal(shard, {name: data[name][: len(held)] for name in on_disk["crc32"]}, held)
-        else:
+        elif on_disk is not None or self.was_sealed(shard):
             self._seals.file(shard).unlink(missing_ok=True)
-        for name, values in data.items():
+
+        def write(name: str) -> None:
             array = self.arrays[name]
-            if not array.exists():
+            if array.column.optional and not array.exists():
                 array.declare(self.rows)
-            # Zarr reads a sharded file before it replaces it, and stops at a damaged one.
-            if array.wide and not (kept.any() and on_disk is not None and name in on_disk["crc32"]):
-                array.file(shard).unlink(missing_ok=True)
-            array.write(shard, values)
+            array.write(shard, data[name])
+
+        for_each(self.root, write, data)
         self._write_seal(shard, data, np.ones(len(kept), bool))
 
-    def _seal(self, shard: int) -> Seal | None:
+    def seal(self, shard: int) -> Seal | None:
         text = self._seals.read(shard, 1)
         return json.loads(text[0]) if text is not None and text[0] else None
 
@@ -132,17 +139,16 @@ class Table:
         self._seals.write(shard, np.array([json.dumps(seal, sort_keys=True)], np.dtypes.StringDType()))
 
     def _checked(self, shard: int, seal: Seal, names: Iterable[str] | None) -> Rows:
-        found = {}
-        for name in names or [name for name in self.arrays if name in seal["crc32"]]:
+        def read(name: str) -> tuple[str, np.ndarray]:
             array = self.arrays[name]
             if array.column.optional and name not in seal["crc32"]:
-                found[name] = array.column.blank(seal["rows"])
-                continue
+                return name, array.column.blank(seal["rows"])
             values = array.read(shard, seal["rows"])
             if values is None or _crc32(values, seal["pending"]) != seal["crc32"].get(name):
                 raise ShardError(f"{array.file(shard)} is missing or damaged", self.mend)
-            found[name] = values
-        return found
+            return name, values
+
+        return dict(each(self.root, read, names or [name for name in self.arrays if name in seal["crc32"]]))
 
 
 def as_rows(rows: np.ndarray) -> np.ndarray:
@@ -155,5 +161,5 @@ def _crc32(values: np.ndarray, pending: list[int]) -> int:
     if pending:
         values = np.delete(values, pending, axis=0)
     if values.dtype.kind == "T":
-        return zlib.crc32("".join(f"{text}\0" for text in values.tolist()).encode())
-    return zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+        return zlib_ng.crc32("\0".join([*values.tolist(), ""]).encode())
+    return zlib_ng.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)

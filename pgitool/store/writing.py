@@ -1,9 +1,8 @@
 """Making, locking and replacing stores and their encodings."""
 
 import re
-import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,49 +21,58 @@ from pgitool.store.format import (
     rows_within,
     write_header,
 )
+from pgitool.store.lease import leased
+from pgitool.store.location import Location, remove_folder
+from pgitool.store.replacing import LOCK, refuse_foreign_files, replace, successor
+from pgitool.store.s3_path import S3Path
 from pgitool.store.store import Store, is_store
 from pgitool.store.table import Table
 
+WRITER = "shapes/seal/writer"  # holds the word by which a cluster's workers know that they may still write
 
-def lock(path: Path) -> AbstractContextManager[None]:
-    """Be the store's only writer. The lock lies in an array's folder, where Zarr does not list it."""
-    return sole_writer(path / "shapes" / "seal" / "lock", path)
+
+@contextmanager
+def lock(path: Location) -> Iterator[None]:
+    """Be the store's only writer."""
+    with leased(path / LOCK, path) if isinstance(path, S3Path) else sole_writer(path / LOCK, path):
+        (path / WRITER).unlink(missing_ok=True)  # the workers of a client that was killed may live on
+        yield
 
 
 @contextmanager
 def building(
-    path: Path, sampling: Sampling, sources: list[dict[str, Any]], overwrite: bool
-) -> Iterator[tuple[Path, dict[str, Any]]]:
+    path: Location, sampling: Sampling, sources: list[dict[str, Any]], overwrite: bool
+) -> Iterator[tuple[Location, dict[str, Any]]]:
     """Lock the store at `path`, new or old, and yield the folder to write to and its header.
 
-    With `overwrite` that folder lies beside the old store, and takes its place once the block has ended.
+    With `overwrite` that folder is a new one, and takes the old store's place once the block has ended.
     """
-    if path.exists() and not is_store(path) and not _is_empty(path):
+    found, fresh = is_store(path), successor(path)
+    if not found and not _is_vacant(path):
         raise StoreError(f"{path} exists and is not a pgitool store; end the command with a new name for one")
-    real = path.resolve()
-    fresh, old = (real.with_name(f".{real.name}.pgitool-{age}") for age in ("new", "old"))
-    replacing = overwrite and (is_store(path) or is_store(fresh))
+    replacing = overwrite and (found or is_store(fresh))
     with ExitStack() as locks:
-        if is_store(path) or not replacing:
+        if found or not replacing:
             locks.enter_context(lock(path))
         if replacing:
-            _refuse_foreign_files(path)
+            refuse_foreign_files(path)
             with suppress(DamagedHeaderError):
                 read_header(path, "")  # refuses a newer format, which may hold more than we know of
-            if fresh.exists() and not _resumable(fresh, sampling, sources):
-                shutil.rmtree(fresh)
-            locks.enter_context(lock(fresh))
+            if not _resumable(fresh, sampling, sources):
+                remove_folder(fresh)
+            if isinstance(fresh, Path):
+                locks.enter_context(lock(fresh))
+            else:  # it lies under the store's own lease
+                (fresh / WRITER).unlink()
         folder = fresh if replacing else path
         yield folder, _header(folder, sampling)
-    if replacing:
-        if real.exists():
-            shutil.rmtree(old, ignore_errors=True)
-            real.rename(old)
-        fresh.rename(real)
-        shutil.rmtree(old, ignore_errors=True)
+        if replacing:
+            if isinstance(path, Path):
+                locks.close()  # not every system moves a folder with a file open in it
+            replace(path)
 
 
-def save_header(folder: Path, header: dict[str, Any]) -> Store:
+def save_header(folder: Location, header: dict[str, Any]) -> Store:
     """Write the root attribute, size the arrays of shapes to it, and reopen the store."""
     write_header(folder, header)
     store = Store(folder)
@@ -96,8 +104,7 @@ def start_encoding(
     names[:] = [other for other in names if other != name]
     if before != encoding:
         write_header(store.path, store.header)
-        if group.exists():
-            shutil.rmtree(group)
+        remove_folder(group)
     widest = encoded_columns("", store.sampling.points, encoding, measures)[0]
     shard_rows = rows_within(SHARD_BYTES, widest.row_bytes, store.shapes.shard_rows)
     write_header(group.parent, None)
@@ -111,7 +118,7 @@ def start_encoding(
     return table
 
 
-def _header(folder: Path, sampling: Sampling) -> dict[str, Any]:
+def _header(folder: Location, sampling: Sampling) -> dict[str, Any]:
     if not (folder / "zarr.json").exists() and not (folder / "points").exists():
         return {
             "version": VERSION,
@@ -133,7 +140,7 @@ def _header(folder: Path, sampling: Sampling) -> dict[str, Any]:
     return header
 
 
-def _resumable(folder: Path, sampling: Sampling, sources: list[dict[str, Any]]) -> bool:
+def _resumable(folder: Location, sampling: Sampling, sources: list[dict[str, Any]]) -> bool:
     """Whether an unfinished successor was begun by this very command."""
     try:
         return _header(folder, sampling)["sources"] == sources
@@ -141,13 +148,10 @@ def _resumable(folder: Path, sampling: Sampling, sources: list[dict[str, Any]]) 
         return False
 
 
-def _is_empty(path: Path) -> bool:
-    """No file of the user's is in it: at most the first folder of a store that was killed at birth."""
-    return path.is_dir() and all(entry == path / "shapes" and entry.is_dir() for entry in path.rglob("*"))
-
-
-def _refuse_foreign_files(path: Path) -> None:
-    ours = ("zarr.json", "shapes", "points", "pgi", "embeddings", "Thumbs.db", ".DS_Store")
-    for entry in path.glob("*"):
-        if entry.name not in ours and entry.suffix != ".partial":
-            raise StoreError(f"--overwrite would delete {entry}, which is no part of a store; move it away")
+def _is_vacant(path: Location) -> bool:
+    """No file of the user's is there: at most the first folder of a store that was killed at birth."""
+    if isinstance(path, S3Path):
+        return next(path.sizes(), None) is None
+    return not path.exists() or (
+        path.is_dir() and all(entry == path / "shapes" and entry.is_dir() for entry in path.rglob("*"))
+    )

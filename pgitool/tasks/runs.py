@@ -12,8 +12,9 @@ import numpy as np
 import torch
 
 from pgitool.errors import PgiError
-from pgitool.files import places, whereabouts, write_whole
+from pgitool.files import write_whole
 from pgitool.report import log
+from pgitool.store.location import is_recorded, whereabouts
 from pgitool.store.store import Store
 from pgitool.tasks.splits import among
 from pgitool.weights.files import Weights
@@ -60,7 +61,7 @@ class Run:
 
     def is_on(self, store: Store) -> bool:
         """Whether `store` is the one that it was trained on."""
-        return store.path.resolve() in places(self.record["store"], self.folder)
+        return is_recorded(store.path, self.record["store"], self.folder)
 
     def has_seen(self, store: Store, rows: np.ndarray) -> np.ndarray:
         """Which rows it was trained on: the same file, the same points, or in its own store the same name.
