@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from pgitool.tasks import ranks, trainer
 from pgitool.tasks.parallel import ParallelTask
 from pgitool.tasks.pu import paranet_model, sheet_model
 from pgitool.tasks.stepper import Stepper
+from pgitool.tasks.stream import PgiStream
 
 COMMANDS = {
     "cls-001": "cls --epochs 3",
@@ -80,6 +82,9 @@ def main():
     sheet_model.STEPS, paranet_model.STEPS, paranet_model.build = 3, 2, lambda: ParaNetPU(32)
     with patch("pgitool.tasks.pu.train.VALIDATION_BATCHES", 1):
         found = {name: train(words) for name, words in COMMANDS.items()}
+    with patch.dict(os.environ, {"PGITOOL_MEMORY": "20K"} if ranks.current().own else {}):
+        found["seg-002"] = train("seg --epochs 1")
+    found["streamed"] = [labels.tolist() for _, labels in PgiStream(batch=4)]
     found["resumed"] = interrupt_and_resume()
     cases = ((3, 5), torch.nn.BatchNorm1d), ((3, 4, 2, 6), torch.nn.BatchNorm2d)
     found["float32"] = [differences(*case, False) for case in cases]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from ranked import COMMANDS
-from toys import ROOT, python, write_folder
+from toys import ROOT, label_by_height, python, write_folder
 
 import pgitool
 from pgitool import PgiError, open_store
@@ -35,9 +35,7 @@ def torchrun(*words, cwd=None):
 def launch(tmp_path_factory):
     """The outcome of `ranked.py`, on 15 training shapes and 3 that validate."""
     folder = tmp_path_factory.mktemp("torchrun")
-    for file in list(write_folder(folder / "meshes", 6, 1).rglob("*.off")):
-        mesh = pgitool.read_shape(file)
-        np.savetxt(file.with_suffix(".seg"), mesh.vertices[mesh.faces, 2].mean(axis=1) > 0, "%d")
+    label_by_height(write_folder(folder / "meshes", 6, 1))
     pgitool.sample(folder / "meshes", folder / "out.zarr", points=64)
     pgitool.encode(folder / "out.zarr")
     ended = torchrun(ROOT / "tests" / "ranked.py", cwd=folder)
@@ -47,9 +45,9 @@ def launch(tmp_path_factory):
 
 
 def test_each_training_has_one_folder_and_one_voice(launch):
-    assert {run.name for run in launch.runs.iterdir()} == {*COMMANDS, "cls-003", "cls-004"}
+    assert {run.name for run in launch.runs.iterdir()} == {*COMMANDS, "seg-002", "cls-003", "cls-004"}
     told = [Path(line.split(":")[0]).name for line in launch.ended.stdout.splitlines()]
-    assert told == list(COMMANDS)
+    assert told == [*COMMANDS, "seg-002"]
     for name in COMMANDS:
         assert launch.ended.stderr.count(f"Training {Path('runs', name)} for") == 1
         assert Run(launch.runs / name).finished
@@ -63,6 +61,7 @@ def test_each_training_has_one_folder_and_one_voice(launch):
         ("cls-001", [15] * 3),
         ("cls-002", [15]),
         ("seg-001", [15] * 2),
+        ("seg-002", [15]),
         ("paranet-001", [4, 4, 4, 3]),
         ("pu-001", [4] * 3),
         ("pu-002", [2] * 2),  # one process takes 1
@@ -92,6 +91,16 @@ def test_a_shared_step_has_the_gradients_and_statistics_of_a_whole_one(launch):
     for rank in launch.ranks:
         assert max(rank["float32"]) < 1e-5
         assert rank["bfloat16"] < 0.02
+
+
+def test_ranks_stream_if_one_of_them_must(launch):
+    assert launch.ended.stderr.count("Streaming 15 shapes") == 1
+
+
+def test_a_stream_finds_its_rank(launch):
+    first, second = (rank["streamed"] for rank in launch.ranks)
+    assert len(first) == len(second) == 6
+    assert np.bincount(np.concatenate(first + second)).tolist() == [7, 7, 7]
 
 
 def test_ranks_resume_to_the_weights_of_an_unbroken_run(launch):

@@ -8,7 +8,7 @@ import numpy as np
 import trimesh
 import zarr
 
-from pgitool import Mesh
+from pgitool import Mesh, read_shape
 
 ROOT = Path(__file__).parent.parent
 
@@ -36,6 +36,13 @@ def write_folder(folder, train=6, test=2, kinds=("ball", "box", "rod")):
                 folder / kind / ("train" if number < train else "test") / f"{number}.off", toy(kind, number)
             )
     return folder
+
+
+def label_by_height(folder):
+    """Give each mesh in `folder` two parts: the faces above z = 0, and the rest."""
+    for file in list(folder.rglob("*.off")):
+        mesh = read_shape(file)
+        np.savetxt(file.with_suffix(".seg"), mesh.vertices[mesh.faces, 2].mean(axis=1) > 0, "%d")
 
 
 def contents(store):

@@ -20,10 +20,12 @@ from pgitool.store.format import NONE
 from pgitool.store.store import Store, open_store
 from pgitool.tasks import ranks
 from pgitool.tasks.augment import Augmentation
-from pgitool.tasks.dataset import Batch, PointDataset, StoreLike
+from pgitool.tasks.dataset import PointDataset, StoreLike
+from pgitool.tasks.inputs import Batch, Points
 from pgitool.tasks.runs import Run
 from pgitool.tasks.splits import split_rows
 from pgitool.tasks.stepper import Schedule, hidden_matrices
+from pgitool.tasks.stream import hold_or_stream
 from pgitool.tasks.trainer import fit, prepare
 
 SHAPES_SEEN = 10_000  # by default, over all epochs
@@ -82,7 +84,8 @@ class Pretraining:
     """The trainer's `Task`."""
 
     def __init__(self, store: Store, rows: np.ndarray, settings: dict[str, Any]) -> None:
-        self.train = PointDataset(store, rows, Augmentation(**settings["augmentation"]), settings["points"])
+        inputs = Points(store, Augmentation(**settings["augmentation"]), settings["points"])
+        self.train = hold_or_stream(inputs, rows, training=True)
         val = split_rows(store, "val")
         self.val = PointDataset(store, val[:: -(-len(val) // VALIDATION_SHAPES) or 1])
         self.settings, self.steps = settings, self.train.steps(settings["batch"], ranks.current())

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -32,13 +33,17 @@ class Ranks(NamedTuple):
     size: int = 1
 
     def share(self, total: int) -> slice:
-        """Its part of `total` things. The parts differ by at most one, and the larger come first."""
-        each, extra = divmod(total, self.size)
-        start, stop = (rank * each + min(rank, extra) for rank in (self.own, self.own + 1))
-        return slice(start, stop)
+        """Its part of `total` things."""
+        sizes = portions(total, self.size).tolist()
+        return slice(sum(sizes[: self.own]), sum(sizes[: self.own + 1]))
 
 
 ALONE = Ranks()
+
+
+def portions(total: int | np.ndarray, parts: int) -> np.ndarray:
+    """[parts, ...] sizes that add up to each `total` and differ by at most one, the larger first."""
+    return np.add.outer(np.arange(parts)[::-1], total) // parts
 
 
 def _grouped() -> bool:

@@ -25,8 +25,11 @@ def split_rows(store: Store, split: str) -> np.ndarray:
     if not val.any():
         val = train & among(rows["hash"], _held_out(rows["hash"][train], rows["label"][train]))
         train &= ~val
-    val &= first & ~among(rows["hash"], set(rows["hash"][train].tolist()))
-    return np.flatnonzero(train if split == "train" else val)
+    if split == "train":
+        return np.flatnonzero(train)
+    val = np.flatnonzero(val & first)
+    copied = set(rows["hash"][val]).intersection(rows["hash"][train])
+    return val[~among(rows["hash"][val], copied)]
 
 
 def labelled_rows(store: Store, split: str) -> np.ndarray:
@@ -36,7 +39,7 @@ def labelled_rows(store: Store, split: str) -> np.ndarray:
 
 
 def among(hashes: np.ndarray, chosen: set[str]) -> np.ndarray:
-    return np.array([content in chosen for content in hashes.tolist()], bool)
+    return np.fromiter(map(chosen.__contains__, hashes), bool, len(hashes))
 
 
 def _held_out(hashes: np.ndarray, labels: np.ndarray) -> set[str]:

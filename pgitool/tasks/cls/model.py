@@ -14,8 +14,10 @@ from pgitool.settings import Encoding, check_choice
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
 from pgitool.tasks.augment import Augmentation
-from pgitool.tasks.dataset import Batch, PgiDataset, PointDataset, ShapeDataset, VectorDataset
+from pgitool.tasks.dataset import Shapes
+from pgitool.tasks.inputs import Batch, Images, Inputs, Points, Vectors
 from pgitool.tasks.runs import Run
+from pgitool.tasks.stream import hold_or_stream
 
 
 def build_classifier(settings: dict[str, Any]) -> torch.nn.Module:
@@ -37,15 +39,16 @@ def load_classifier(run: Run, device: torch.device) -> torch.nn.Module:
     return model.to(device).eval()
 
 
-def make_dataset(
-    store: Store, rows: np.ndarray, settings: dict[str, Any], training: bool = False
-) -> ShapeDataset:
+def make_dataset(store: Store, rows: np.ndarray, settings: dict[str, Any], training: bool = False) -> Shapes:
     augment = Augmentation(**settings["augmentation"]) if training else None
+    inputs: Inputs
     if settings["encoding"] is None:
-        return PointDataset(store, rows, augment, settings["points"] if training else None)
-    if Encoding(**settings["encoding"]).width:
-        return VectorDataset(store, rows, settings["pgi"])
-    return PgiDataset(store, rows, settings["pgi"], augment)
+        inputs = Points(store, augment, settings["points"] if training else None)
+    elif Encoding(**settings["encoding"]).width:
+        inputs = Vectors(store, settings["pgi"])
+    else:
+        inputs = Images(store, settings["pgi"], augment)
+    return hold_or_stream(inputs, rows, training)
 
 
 @torch.no_grad()
@@ -60,9 +63,7 @@ def logits_of(
     return torch.cat(logits)
 
 
-def classify(
-    model: torch.nn.Module, dataset: ShapeDataset, advance: Advance = lambda done: None
-) -> np.ndarray:
+def classify(model: torch.nn.Module, dataset: Shapes, advance: Advance = lambda done: None) -> np.ndarray:
     if not len(dataset):  # a rank's share of very few shapes
         return np.zeros(0, np.int64)
     size = 32 if next(model.parameters()).is_cpu else 512

@@ -17,7 +17,8 @@ from pgitool.tasks import ranks
 from pgitool.tasks.cls.model import build_classifier, classify, make_dataset, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix
 from pgitool.tasks.cls.settings import resolve_settings
-from pgitool.tasks.dataset import Batch, StoreLike
+from pgitool.tasks.dataset import StoreLike
+from pgitool.tasks.inputs import Batch
 from pgitool.tasks.runs import Run
 from pgitool.tasks.splits import among, labelled_rows
 from pgitool.tasks.stepper import hidden_matrices

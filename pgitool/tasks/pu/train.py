@@ -39,12 +39,10 @@ class Upsampling:
 
     def batches(self, rng: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
         group = ranks.current()
-        batch = max(len(range(self.kind.BATCH)[group.share(self.kind.BATCH)]), 1)
-        order = np.resize(rng.permutation(self.rows), max(len(self.rows), group.size))[
-            group.own :: group.size
-        ]
+        batch = max(int(ranks.portions(self.kind.BATCH, group.size)[group.own]), 1)
+        order = np.resize(rng.permutation(self.rows), max(len(self.rows), group.size))
         before, self.pool, faces = self.pool, {}, 0
-        for row in order[: self.steps * batch].tolist():
+        for row in order[group.own :: group.size][: self.steps * batch].tolist():
             self.pool[row] = before.pop(row) if row in before else Truth(self.sources.read(row))
             faces += self.pool[row].size
             if faces >= POOL_FACES // group.size:

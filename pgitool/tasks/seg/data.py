@@ -9,13 +9,18 @@ from pgitool.errors import PgiError
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
 from pgitool.tasks.augment import Augmentation, rearranged
-from pgitool.tasks.dataset import Batch, PointDataset
+from pgitool.tasks.dataset import Shapes
+from pgitool.tasks.inputs import Batch, Points, by_shard
 from pgitool.tasks.splits import split_rows
+from pgitool.tasks.stream import hold_or_stream
 
 NO_CLASS = ""  # the one category of shapes that have parts but no class
 
 Parts = dict[str, list[str]]
 """The names of each category's parts. A network numbers both in this order."""
+
+PartDataset = Shapes
+"""Those whose batches are `LabelledPoints`, and then a class."""
 
 
 def category_of(store: Store, label: int) -> str:
@@ -35,7 +40,10 @@ def rows_with_parts(store: Store, split: str) -> np.ndarray:
 def parts_in(store: Store, rows: np.ndarray, known: Parts | None = None) -> Parts:
     """`known`, and after them the categories and parts that these rows have."""
     parts = {category: list(names) for category, names in (known or {}).items()}
-    for number in np.unique(store.read(["part"], rows)["part"]).tolist():
+    found: set[int] = set()
+    for piece in by_shard(np.sort(rows), store.shapes.shard_rows):  # all at once may not fit in memory
+        found.update(np.unique(store.read(["part"], piece)["part"]).tolist())
+    for number in sorted(found):
         if number != NONE:
             part = store.header["parts"][number]
             names = parts.setdefault(category_of(store, part["class"]), [])
@@ -43,37 +51,41 @@ def parts_in(store: Store, rows: np.ndarray, known: Parts | None = None) -> Part
     return parts
 
 
-class PartDataset(PointDataset):
-    """Points, their count and layout, the category, each point's part (-1: none, or a repeat), a class."""
+def part_dataset(
+    store: Store, rows: np.ndarray, parts: Parts, pgi: str | None, augmentation: dict[str, Any] | None = None
+) -> PartDataset:
+    """For training if there is an `augmentation`."""
+    augment = None if augmentation is None else Augmentation(**augmentation)
+    return hold_or_stream(LabelledPoints(store, parts, pgi, augment), rows, training=augment is not None)
 
-    def __init__(
-        self,
-        store: Store,
-        rows: np.ndarray,
-        parts: Parts,
-        pgi: str | None,
-        augmentation: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(store, rows, None if augmentation is None else Augmentation(**augmentation))
-        local = np.full(len(store.header["parts"]) + 1, NONE)
+
+class LabelledPoints(Points):
+    """Points, their count and layout, the category, and each point's part (-1: none, or a repeat)."""
+
+    def __init__(self, store: Store, parts: Parts, pgi: str | None, augment: Augmentation | None) -> None:
+        super().__init__(store, augment)
+        self.pgi, self._categories = pgi, {category: number for number, category in enumerate(parts)}
+        if pgi is not None:
+            self.shard_rows = min(self.shard_rows, store.encoded_table(pgi).shard_rows)
+        self._local = np.full(len(store.header["parts"]) + 1, NONE, np.int16)
         for number, part in enumerate(store.header["parts"]):
             names = parts.get(category_of(store, part["class"]), [])
-            local[number] = names.index(part["name"]) if part["name"] in names else NONE
-        self._parts = torch.from_numpy(local[store.read(["part"], self._held)["part"]].astype(np.int16))
-        self._parts[torch.arange(self._parts.shape[1]) >= self._counts[:, None]] = NONE
-        numbers = {category: number for number, category in enumerate(parts)}
-        labels = store.summary["label"][self._held].tolist()
-        self._category = torch.tensor(
-            [numbers[category_of(store, label)] for label in labels], dtype=torch.int64
-        )
-        index = (
-            np.zeros((len(labels), 1, 1))
-            if pgi is None
-            else store.read_encoded(pgi, ["index"], self._held)["index"]
-        )
-        self._index = torch.from_numpy(index.astype(np.int32))
+            self._local[number] = names.index(part["name"]) if part["name"] in names else NONE
 
-    def _inputs(self, at: torch.Tensor) -> Batch:
-        index = self._index[at].long()
+    def read(self, rows: np.ndarray) -> Batch:
+        store, (points, counts) = self.store, super().read(rows)
+        parts = self._local[store.read(["part"], rows)["part"]]
+        parts[np.arange(parts.shape[1]) >= counts.numpy()[:, None]] = NONE
+        labels = store.summary["label"][rows].tolist()
+        category = np.array([self._categories[category_of(store, label)] for label in labels], np.int64)
+        index = (
+            np.zeros((len(rows), 1, 1))
+            if self.pgi is None
+            else store.read_encoded(self.pgi, ["index"], rows)["index"]
+        )
+        return points, counts, *map(torch.from_numpy, (index.astype(np.int32), category, parts))
+
+    def serve(self, held: Batch, at: torch.Tensor) -> Batch:
+        index, category, parts = (part[at].long() for part in held[2:])
         index = index if self.augment is None else rearranged(index)
-        return *super()._inputs(at), index, self._category[at], self._parts[at].long()
+        return *super().serve(held, at), index, category, parts

@@ -7,7 +7,7 @@ from pgitool.errors import PgiError
 from pgitool.report import Progress, silent
 from pgitool.store.store import open_store
 from pgitool.tasks.dataset import StoreLike
-from pgitool.tasks.seg.data import PartDataset, parts_in, rows_with_parts
+from pgitool.tasks.seg.data import part_dataset, parts_in, rows_with_parts
 from pgitool.tasks.seg.scores import load_segmenter, score_shapes, summarise
 from pgitool.tasks.seg.train import known_categories
 from pgitool.tasks.testing import RunLike, require_run, unseen_rows
@@ -36,7 +36,7 @@ def eval_seg(
             f"{found.folder} knows none of the categories of {store.path}; train a run on this store"
         )
     parts, model = parts_in(store, rows, found.settings["parts"]), load_segmenter(found, target)
-    dataset = PartDataset(store, rows, parts, found.settings["pgi"])
+    dataset = part_dataset(store, rows, parts, found.settings["pgi"])
     with torch_threads(workers), progress("Segmenting", len(dataset), "shapes") as advance:
         scores = summarise(list(score_shapes(model, dataset, parts, advance)))
     counts = {"left_out": len(test) - len(unseen), "unknown_category": len(unseen) - len(rows)}

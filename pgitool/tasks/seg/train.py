@@ -16,9 +16,10 @@ from pgitool.settings import check_choice
 from pgitool.store.store import Store, open_store
 from pgitool.tasks import ranks
 from pgitool.tasks.augment import Augmentation
-from pgitool.tasks.dataset import Batch, StoreLike
+from pgitool.tasks.dataset import StoreLike
+from pgitool.tasks.inputs import Batch
 from pgitool.tasks.runs import Run
-from pgitool.tasks.seg.data import PartDataset, category_of, parts_in, rows_with_parts
+from pgitool.tasks.seg.data import category_of, part_dataset, parts_in, rows_with_parts
 from pgitool.tasks.seg.scores import build_segmenter, score_shapes, summarise
 from pgitool.tasks.stepper import Schedule, hidden_matrices
 from pgitool.tasks.trainer import fit, prepare
@@ -104,8 +105,8 @@ class Segmentation:
         train, val, pgi = rows_with_parts(store, "train"), rows_with_parts(store, "val"), settings["pgi"]
         val = val[known_categories(store, val, settings)]
         self.parts = parts_in(store, val, settings["parts"])
-        self.train = PartDataset(store, train, settings["parts"], pgi, settings["augmentation"])
-        self.val = PartDataset(store, val[ranks.current().share(len(val))], self.parts, pgi)
+        self.train = part_dataset(store, train, settings["parts"], pgi, settings["augmentation"])
+        self.val = part_dataset(store, val[ranks.current().share(len(val))], self.parts, pgi)
         log.info("%d shapes train and %d validate", len(self.train), len(val))
         self.settings, self.steps = settings, self.train.steps(settings["batch"], ranks.current())
         torch.manual_seed(settings["seed"])
