@@ -1,5 +1,6 @@
 """Shapes that do not fit in memory: whole shards are read ahead, and mixed in a buffer."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,6 +18,8 @@ from pgitool.tasks.ranks import ALONE, Ranks, gather, launched, on_this_machine,
 HELD_SHARE = 1 / 3  # of a process's memory, at most, for each of the training and the validation shapes
 BUFFER_SHARE = 1 / 8
 MAX_BUFFER_BYTES = 2 * 10**9  # over 600 shards of 32² images; more would only delay an epoch's start
+PIECES_A_CLASS = 2  # in the buffer; batches that lack whole classes for a while cost accuracy
+MAX_VISITS = 8  # to a shard, an epoch
 SHARDS_A_READER = 8  # in the buffer, so that shards being decoded take less memory than it does
 
 
@@ -62,25 +65,37 @@ class ShapeStream(Shapes):
         # Each worker of each rank takes one stretch of the epoch, so only the shards at its ends are shared.
         before = sum(sizes[ranks.own, worker :: workers.size].sum() for worker in range(workers.own))
         start = sizes[: ranks.own].sum() + before
-        rows = (self.rows if rng is None else self._shuffled(rng))[start : start + own.sum()]
-        if rng is not None:
-            rng = np.random.default_rng([int(rng.integers(1 << 63)), ranks.own, workers.own])
-        if len(rows):
-            yield from self._buffered(rows, own.tolist(), self._buffer_rows // workers.size, rng)
+        stretch, room = slice(start, start + own.sum()), self._buffer_rows // workers.size
+        if not len(own):
+            return
+        if rng is None:
+            yield from self._buffered(self.rows[stretch], own.tolist(), room, None)
+            return
+        rows = self._spread(self._all_rows[self._starts + rng.integers(self._draws)], 1, rng)[stretch]
+        rng = np.random.default_rng([int(rng.integers(1 << 63)), ranks.own, workers.own])
+        yield from self._buffered(self._spread(rows, self._visits(rows, room), rng), own.tolist(), room, rng)
 
-    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
-        """A row of each item, shard after shard.
+    def _spread(self, rows: np.ndarray, visits: int, rng: np.random.Generator) -> np.ndarray:
+        """`rows` in pieces, `visits` to a shard, in a random order that spreads each class's pieces evenly.
 
-        Stores are written class after class, so most shards hold one. The order is random, but each class's
-        shards are spread evenly through it, so that even a small buffer holds classes in their proportions.
+        Stores are written class after class, so most shards hold only one.
         """
-        rows = self._all_rows[self._starts + rng.integers(self._draws)]
-        _, firsts, shard = np.unique(rows // self.inputs.shard_rows, return_index=True, return_inverse=True)
-        classes, when = self.labels.numpy()[firsts], np.empty(len(firsts))
+        pieces = rows // self.inputs.shard_rows * visits + rng.integers(visits, size=len(rows))
+        _, firsts, piece = np.unique(pieces, return_index=True, return_inverse=True)
+        classes, when = self.inputs.store.summary["label"][rows[firsts]], np.empty(len(firsts))
         for label in np.unique(classes):
             count = np.count_nonzero(classes == label)
             when[classes == label] = (rng.permutation(count) + rng.random(count)) / count
-        return rows[np.argsort(when[shard], kind="stable")]
+        return rows[np.argsort(when[piece], kind="stable")]
+
+    def _visits(self, rows: np.ndarray, room: int) -> int:
+        """How often to read each shard, keeping a part of it, for `room` rows to hold every class."""
+        classes, numbers = np.unique(self.inputs.store.summary["label"][rows], return_inverse=True)
+        if room >= len(rows) or len(classes) == 1:
+            return 1
+        clumps = np.unique(rows // self.inputs.shard_rows * len(classes) + numbers, return_counts=True)[1]
+        clump = np.square(clumps).sum() / len(rows)  # the rows of its class that a row shares its shard with
+        return min(math.ceil(PIECES_A_CLASS * len(classes) * clump / max(room, 1)), MAX_VISITS)
 
     def _buffered(
         self, rows: np.ndarray, sizes: list[int], room: int, rng: np.random.Generator | None
