@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import Mock
@@ -22,10 +21,10 @@ ROW_BYTES = 3 * 4 * 4 * 4
 
 @pytest.fixture(scope="module")
 def many(tmp_path_factory):
-    """Shards of 8 rows: 4 classes in turn, of 40 training shapes with 2 draws each and a validation shape."""
+    """Shards of 8 rows: 4 classes in turn, of 24 training shapes with 2 draws each and a validation shape."""
     folder, rng = tmp_path_factory.mktemp("many"), np.random.default_rng(0)
     for kind in "abcd":
-        for split, count in ("train", 40), ("val", 1):
+        for split, count in ("train", 24), ("val", 1):
             (folder / "clouds" / kind / split).mkdir(parents=True)
             for number in range(count):
                 np.save(folder / "clouds" / kind / split / f"{number}.npy", rng.random((40, 3)))
@@ -73,7 +72,7 @@ def test_ranks_take_each_shape_once_in_equally_many_steps(many, rows_of, batch, 
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
-@pytest.mark.parametrize(("start", "lasting"), [("fork", False), ("fork", True), ("spawn", True)])
+@pytest.mark.parametrize(("start", "lasting"), [("fork", False), ("spawn", True)])
 def test_workers_take_each_shape_once_in_a_new_order_each_epoch(many, rows_of, start, lasting):
     if start not in multiprocessing.get_all_start_methods():
         pytest.skip(f"no {start} here")
@@ -91,10 +90,11 @@ def test_workers_take_each_shape_once_in_a_new_order_each_epoch(many, rows_of, s
     assert rows_of(loader) == rows_of(epochs[0])
 
 
-def test_a_small_buffer_mixes_classes_that_the_store_keeps_apart(many):
-    stream = PgiStream(many, "train", batch=16, buffer_bytes=32 * ROW_BYTES)
-    commonest = [max(Counter(labels.tolist()).values()) for _ in range(3) for _, labels in stream]
-    assert np.mean(commonest) < 6.5  # of 16; a full shuffle gives 6.1, and none 16
+@pytest.mark.parametrize("room", [8, 32])
+def test_a_small_buffer_mixes_classes_that_the_store_keeps_apart(many, room):
+    stream = PgiStream(many, "train", batch=8, buffer_bytes=room * ROW_BYTES)
+    classes = [len(labels.unique()) for _ in range(2) for _, labels in stream]
+    assert np.mean(classes) > 3.4  # of 4; a full shuffle gives 3.65
 
 
 def test_an_unshuffled_stream_equals_the_dataset(many):

@@ -20,7 +20,7 @@ BUFFER_SHARE = 1 / 8
 MAX_BUFFER_BYTES = 2 * 10**9  # over 600 shards of 32² images; more would only delay an epoch's start
 PIECES_A_CLASS = 2  # in the buffer; batches that lack whole classes for a while cost accuracy
 MAX_VISITS = 8  # to a shard, an epoch
-SHARDS_A_READER = 8  # in the buffer, so that shards being decoded take less memory than it does
+SHARDS_A_READER = 16  # in the buffer; a reader takes the memory of about seven
 
 
 def hold_or_stream(inputs: Inputs, rows: np.ndarray, training: bool = False) -> Shapes:
