@@ -9,7 +9,7 @@ from pgitool.errors import PgiError
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
 from pgitool.tasks.augment import Augmentation, rearranged
-from pgitool.tasks.dataset import Shapes
+from pgitool.tasks.dataset import ShapeDataset, Shapes
 from pgitool.tasks.inputs import Batch, Points, by_shard
 from pgitool.tasks.splits import split_rows
 from pgitool.tasks.stream import hold_or_stream
@@ -18,9 +18,6 @@ NO_CLASS = ""  # the one category of shapes that have parts but no class
 
 Parts = dict[str, list[str]]
 """The names of each category's parts. A network numbers both in this order."""
-
-PartDataset = Shapes
-"""Those whose batches are `LabelledPoints`, and then a class."""
 
 
 def category_of(store: Store, label: int) -> str:
@@ -53,10 +50,17 @@ def parts_in(store: Store, rows: np.ndarray, known: Parts | None = None) -> Part
 
 def part_dataset(
     store: Store, rows: np.ndarray, parts: Parts, pgi: str | None, augmentation: dict[str, Any] | None = None
-) -> PartDataset:
-    """For training if there is an `augmentation`."""
+) -> Shapes:
+    """Batches of `LabelledPoints` and a class, held or streamed. For training if there is an `augmentation`."""
     augment = None if augmentation is None else Augmentation(**augmentation)
     return hold_or_stream(LabelledPoints(store, parts, pgi, augment), rows, training=augment is not None)
+
+
+class PartDataset(ShapeDataset):
+    """The same without augmentation, always in memory, so that any item can be taken."""
+
+    def __init__(self, store: Store, rows: np.ndarray, parts: Parts, pgi: str | None) -> None:
+        super().__init__(LabelledPoints(store, parts, pgi, None), rows)
 
 
 class LabelledPoints(Points):
