@@ -51,7 +51,7 @@ def parts_in(store: Store, rows: np.ndarray, known: Parts | None = None) -> Part
 def part_dataset(
     store: Store, rows: np.ndarray, parts: Parts, pgi: str | None, augmentation: dict[str, Any] | None = None
 ) -> Shapes:
-    """Batches of `LabelledPoints` and a class, held or streamed. For training if there is an `augmentation`."""
+    """Batches of `LabelledPoints` and a class, held or streamed. With an `augmentation`, for training."""
     augment = None if augmentation is None else Augmentation(**augmentation)
     return hold_or_stream(LabelledPoints(store, parts, pgi, augment), rows, training=augment is not None)
 
