@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.patches import Graph
 from pgitool.geometry.vectors import dot, minus, moved, put, row
 
@@ -95,7 +95,7 @@ def _scatter(
     return found
 
 
-@kernel
+@inner
 def insert_nearest(gaps: np.ndarray, found: np.ndarray, gap: float, item: int) -> None:
     """Keep `found` as the items with the smallest `gaps` so far, in order."""
     at = len(gaps) - 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgitool.geometry.frames import unit_planes
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 
 LEAF = 64  # fewest points a leaf; it has under twice as many
 
@@ -27,7 +27,7 @@ def farthest_points(points: np.ndarray, count: int, start: int = 0) -> np.ndarra
     return order[picks]
 
 
-@kernel
+@inner
 def _spread(bits: int) -> int:
     """Put two zeros between each of 16 bits."""
     bits = (bits | bits << 16) & 0x0000FF0000FF

@@ -8,6 +8,8 @@ from numba.core import event
 
 from pgitool.report import log
 
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` as serial code that releases the GIL, cached on disk.
@@ -15,11 +17,15 @@ def kernel(function: Callable[..., Any]) -> Any:
     Numba's own parallel loops kill forked DataLoader workers, so callers use threads instead. Its cache is
     the first that can be written of $NUMBA_CACHE_DIR, the package's `__pycache__` and the user's cache.
     """
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, **OPTIONS)(function)
     except RuntimeError:  # none of those folders can be written
-        return numba.njit(**options)(function)
+        return numba.njit(**OPTIONS)(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A kernel that only other kernels can call. It is cached with them, and compiles far sooner."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
 
 
 class _Notice(event.Listener):

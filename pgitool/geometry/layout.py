@@ -11,7 +11,7 @@ import numpy as np
 
 from pgitool.errors import PgiError
 from pgitool.geometry.frames import unit_planes
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.lanes import LANES, swap_lanes
 
 ROUNDS = 44
@@ -65,7 +65,7 @@ def _ranked(planes: np.ndarray, side: int) -> np.ndarray:
     return np.take_along_axis(rows, np.argsort(across[rows], axis=1), axis=1).ravel()
 
 
-@kernel
+@inner
 def _blur_down(source: np.ndarray, out: np.ndarray, side: int, radius: int, total: np.ndarray) -> None:
     """Box-blur three planes along their columns, mirrored at the borders."""
     width = np.uint64(side)
@@ -85,7 +85,7 @@ def _blur_down(source: np.ndarray, out: np.ndarray, side: int, radius: int, tota
                 total[x] += values[enters + x] - values[leaves + x]
 
 
-@kernel
+@inner
 def _transpose(source: np.ndarray, out: np.ndarray, side: int) -> None:
     width = np.uint64(side)
     for plane in range(len(source)):

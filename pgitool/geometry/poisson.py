@@ -8,7 +8,7 @@ searched until a sweep falls just short of the count; sweeps at ever smaller rad
 import numpy as np
 
 from pgitool.geometry.frames import unit_planes
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 
 SHORTFALL = 0.03  # how far below the count the first sweep may stop
 SMALLEST_RADIUS = 2.0**-21  # float32 resolves no more in a unit box
@@ -84,7 +84,7 @@ def _search(planes: np.ndarray, radius: float, count: int, picks: np.ndarray) ->
     return grid, found
 
 
-@kernel
+@inner
 def _slot(x: float, y: float, z: float, cell: float) -> tuple[int, int]:
     """A point's cell as one number, and the cells a row. Callers wrap the number into their table."""
     row = (int(1 / cell) + 3) | 1

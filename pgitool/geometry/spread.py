@@ -45,7 +45,11 @@ def fill_gaps(
     `fixed` holds one point for each point of the graph, and `parents` must be sorted.
     """
     starts = np.searchsorted(parents, np.arange(len(gaps) + 1, dtype=parents.dtype))
-    picks, widths = _fill(graph.links, gaps, fixed, candidates, starts, count)
+    room, widest = np.full(len(candidates), np.inf), np.full(len(fixed), np.inf)
+    picks, widths = np.empty(len(candidates), np.int32), np.empty(len(candidates), np.float32)
+    radii = _radii(fixed, candidates, starts)
+    found = _fill(graph.links, gaps, fixed, candidates, starts, radii, count, room, widest, picks, widths)
+    picks, widths = picks[:found], widths[:found]
     return np.sort(picks[np.argpartition(-widths, count - 1)[:count]]) if count else picks
 
 
@@ -73,7 +77,9 @@ def relax(
     In an even sample a wide gap is more likely a hole or a border than chance, so none may go far into one.
     """
     order, starts = _families(parents, len(gaps))
-    rivals = _rivals(graph.points, graph.links, gaps, points, order, starts, first)
+    ordered, rivals = points[order], np.full((len(points) - first, RIVALS), -1, np.int32)
+    radii = _radii(graph.points, ordered, starts)
+    _rivals(graph.points, graph.links, gaps, ordered, order, starts, radii, rivals)
     _push(points, normals, gaps[parents[first:]], rivals, steps)
     leashes = np.interp(graph.evenness, EVENNESS, LEASH) * graph.spacing
     _rein_in(points[first:], parents[first:], graph.points, leashes)
@@ -84,27 +90,32 @@ def hold_borders(graph: Graph, points: np.ndarray, parents: np.ndarray, normals:
     _hold_borders(points, normals, parents, graph.points, graph.links, graph.spacing)
 
 
-@kernel
 def _families(parents: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows sorted by parent, and where each parent's run starts."""
-    starts, order = np.zeros(count + 1, np.int64), np.empty(len(parents), np.int32)
-    for parent in parents:
-        starts[parent] += 1
-    starts = np.cumsum(starts)
-    for i in range(len(parents)):
-        starts[parents[i]] -= 1
-        order[starts[parents[i]]] = i
+    starts, order = np.bincount(parents, minlength=count + 1).cumsum(), np.empty(len(parents), np.int32)
+    _deal(parents, starts, order)
     return order, starts
 
 
 @kernel
+def _deal(parents: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
+    for i in range(len(parents)):
+        starts[parents[i]] -= 1
+        order[starts[parents[i]]] = i
+
+
 def _radii(centres: np.ndarray, points: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """How far from its centre each family reaches, for `points` sorted by family."""
     radii = np.zeros(len(centres))
+    _squared_radii(centres, points, starts, radii)
+    return np.sqrt(radii)
+
+
+@kernel
+def _squared_radii(centres: np.ndarray, points: np.ndarray, starts: np.ndarray, radii: np.ndarray) -> None:
     for family in range(len(centres)):
         for i in range(starts[family], starts[family + 1]):
             radii[family] = max(radii[family], squared_distance(row(points, i), row(centres, family)))
-    return np.sqrt(radii)
 
 
 @kernel
@@ -114,11 +125,14 @@ def _fill(
     fixed: np.ndarray,
     candidates: np.ndarray,
     starts: np.ndarray,
+    radii: np.ndarray,
     count: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """At least `count` picks, and the squared width of the gap that each filled."""
-    room = np.full(len(candidates), np.inf)  # squared distance to the nearest point taken; -1 once taken
-    radii = _radii(fixed, candidates, starts)
+    room: np.ndarray,  # squared distance to the nearest point taken; -1 once taken
+    widest: np.ndarray,  # of each family; room only shrinks, so an old value is an upper bound
+    picks: np.ndarray,
+    widths: np.ndarray,
+) -> int:
+    """Make at least `count` picks, with the squared width of the gap that each filled; say how many."""
 
     def take(point: Vector, parent: int) -> None:
         for link in range(links.shape[1]):
@@ -130,8 +144,6 @@ def _fill(
 
     for i in range(len(fixed)):
         take(row(fixed, i), i)
-    widest = np.full(len(fixed), np.inf)  # room only shrinks, so an old value is an upper bound
-    picks, widths = np.empty(len(candidates), np.int32), np.empty(len(candidates), np.float32)
     found, least = 0, np.inf
     while found < count:  # sweeps in memory order at a falling threshold; a heap would jump all over
         for family in range(len(fixed)):
@@ -145,8 +157,10 @@ def _fill(
                     picks[found], widths[found], room[best] = best, widest[family], -1.0
                     found += 1
                     take(row(candidates, best), family)
-        least = FALL * widest.max()
-    return picks[:found], widths[:found]
+        least = -np.inf
+        for family in range(len(fixed)):
+            least = max(least, FALL * widest[family])
+    return found
 
 
 @kernel
@@ -157,12 +171,11 @@ def _rivals(
     points: np.ndarray,
     order: np.ndarray,
     starts: np.ndarray,
-    first: int,
-) -> np.ndarray:
-    points = points[order]
-    radii = _radii(centres, points, starts)
-    rivals, nearest = np.full((len(points) - first, RIVALS), -1, np.int32), np.empty(RIVALS)
-    found = np.empty(RIVALS, np.int32)
+    radii: np.ndarray,
+    rivals: np.ndarray,
+) -> None:
+    """For `points` sorted by family."""
+    first, nearest, found = len(points) - len(rivals), np.empty(RIVALS), np.empty(RIVALS, np.int32)
     for family in range(len(centres)):
         sight = SIGHT * gaps[family]
         for at in range(starts[family], starts[family + 1]):
@@ -182,7 +195,6 @@ def _rivals(
                         insert_nearest(nearest, found, gap, order[near])
             for k in range(RIVALS):
                 rivals[i - first, k] = found[k]
-    return rivals
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.shapes import Mesh
 
 GOLDEN = 0.6180339887498949
@@ -50,7 +50,7 @@ class Surface:
         return normals
 
 
-@kernel
+@inner
 def _cross(vertices: np.ndarray, a: int, b: int, c: int) -> tuple[float, float, float, float]:
     """(b - a) × (c - a) and its length."""
     x, y, z = vertices[a, 0], vertices[a, 1], vertices[a, 2]
@@ -60,7 +60,7 @@ def _cross(vertices: np.ndarray, a: int, b: int, c: int) -> tuple[float, float, 
     return x, y, z, np.sqrt(x * x + y * y + z * z)
 
 
-@kernel
+@inner
 def _mix(bits: np.uint64) -> np.uint64:
     """The finaliser of SplitMix64."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

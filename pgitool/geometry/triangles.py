@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.vectors import Vector, cross, dot, minus, moved, put, row
 
@@ -44,7 +44,7 @@ def _median_order(centres: np.ndarray, leaves: int) -> np.ndarray:
     return order
 
 
-@kernel
+@inner
 def _partition(order: np.ndarray, key: np.ndarray, first: int, last: int, middle: int) -> None:
     """Hoare's selection: no key before `middle` is larger than any from it on."""
     while first < last:
@@ -84,7 +84,7 @@ def _bound(corners: np.ndarray, leaves: int) -> np.ndarray:
     return boxes
 
 
-@kernel
+@inner
 def _box_gap(boxes: np.ndarray, node: int, point: Vector) -> float:
     total = 0.0
     for axis in range(3):
@@ -92,13 +92,13 @@ def _box_gap(boxes: np.ndarray, node: int, point: Vector) -> float:
     return total
 
 
-@kernel
+@inner
 def _on_segment(a: Vector, b: Vector) -> Vector:
     along = minus(b, a)
     return moved(a, along, min(max(-dot(a, along) / dot(along, along), 0.0), 1.0))
 
 
-@kernel
+@inner
 def _on_triangle(a: Vector, b: Vector, c: Vector, within: float) -> Vector:
     """The point of the triangle nearest to the origin, or any that is `within` (squared) or more away."""
     normal = cross(minus(b, a), minus(c, a))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 
 # What a byte means. Those from SUFFIX up end a number.
 PLAIN, SUFFIX, QUOTE, COMMENT, JOIN, SPACE, DELIMITER, NEWLINE = range(8)
@@ -20,7 +20,7 @@ _LOWER = 0x20
 _NAN, _INF, _WINDOWS_NAN = map(int.from_bytes, (b"nan", b"inf", b"1.#"))
 
 
-@kernel
+@inner
 def _word_value(head: int, length: int) -> float:
     """NaN for the ways in which C libraries print what is not finite (nan, inf, 1.#IND), else WORD.
 
