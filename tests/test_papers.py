@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors import safe_open
 from toys import toy, write_mesh
 
 import pgitool
@@ -21,7 +22,7 @@ from pgitool.nets.pe_net import PointEmbedding
 from pgitool.nets.window_net import WindowNet
 from pgitool.tasks.cls.model import load_classifier, logits_of, make_dataset
 from pgitool.tasks.splits import split_rows
-from pgitool.weights.files import shipped
+from pgitool.weights.files import Weights, save_tensors, shipped
 
 
 @pytest.fixture(autouse=True)
@@ -191,3 +192,13 @@ def test_predict_carries_on_past_a_bad_file(store, command):
     assert [p["label"] for p in json.loads(result.stdout)["predictions"]] == [None, "rod", "rod", None]
     assert "bad.off" in result.stderr
     assert "rod" in command("predict", "cls", "meshes/rod/test/6.off").stdout
+
+
+def test_weights_record_more_shapes_than_their_header_holds(monkeypatch, tmp_path):
+    monkeypatch.setattr("pgitool.weights.files.HEADER_HASHES", 2)
+    model, hashes = torch.nn.Linear(2, 2), [f"{number:064x}" for number in range(5)]
+    save_tensors(tmp_path / "w", model.state_dict(), {"trained_on": hashes})
+    assert safe_open(tmp_path / "w", "pt").metadata()["pgitool"].count("0" * 60) == 2
+    weights = Weights.read(tmp_path / "w")
+    weights.load_into(model)
+    assert weights.trained_on == set(hashes)

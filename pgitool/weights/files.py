@@ -16,6 +16,8 @@ from pgitool.store.store import Store
 
 MAX_BYTES = 1 << 30
 KEY = "pgitool"  # in the file's metadata; one key, because safetensors writes several in any order
+HEADER_HASHES = 1_000_000  # safetensors refuses a header over 100 MB, so any more go into a tensor
+MORE_HASHES = "trained_on"
 
 
 class Weights:
@@ -35,6 +37,8 @@ class Weights:
             raise damaged from error
         if self.about and self.about.pop("crc32", None) != _crc32(self.tensors, self.about):
             raise damaged
+        if MORE_HASHES in self.tensors:
+            self.about["trained_on"] += self.tensors.pop(MORE_HASHES).numpy().tobytes().decode().split()
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Weights":
@@ -83,6 +87,9 @@ def stored_weights(store: Store, name: str) -> Weights | None:
 def save_tensors(file: Path, tensors: dict[str, torch.Tensor], about: dict[str, Any] | None = None) -> None:
     tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
     about = about or {}
+    if more := about.get("trained_on", [])[HEADER_HASHES:]:
+        tensors[MORE_HASHES] = torch.frombuffer(bytearray("\n".join(more), "ascii"), dtype=torch.uint8)
+        about = about | {"trained_on": about["trained_on"][:HEADER_HASHES]}
     text = json.dumps(about | {"crc32": _crc32(tensors, about)}, separators=(",", ":"))
     write_whole(file, safetensors.torch.save(tensors, {KEY: text}))
 
