@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from pgitool.tasks.seg.predict import predict_seg as predict_seg
     from pgitool.tasks.seg.train import train_seg as train_seg
     from pgitool.tasks.show.show import show as show
+    from pgitool.tasks.stream import PgiStream as PgiStream
 
 _HOMES = {
     "Augmentation": "tasks.augment",
@@ -54,6 +55,7 @@ _HOMES = {
     "Mesh": "geometry.shapes",
     "Pgi": "tasks.arrays",
     "PgiDataset": "tasks.dataset",
+    "PgiStream": "tasks.stream",
     "PgiError": "errors",
     "PointDataset": "tasks.dataset",
     "Store": "store.store",

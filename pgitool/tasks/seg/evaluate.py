@@ -38,6 +38,6 @@ def eval_seg(
     parts, model = parts_in(store, rows, found.settings["parts"]), load_segmenter(found, target)
     dataset = part_dataset(store, rows, parts, found.settings["pgi"])
     with torch_threads(workers), progress("Segmenting", len(dataset), "shapes") as advance:
-        scores = summarise(list(score_shapes(model, dataset, parts, advance)))  # type: ignore[arg-type]
+        scores = summarise(list(score_shapes(model, dataset, parts, advance)))
     counts = {"left_out": len(test) - len(unseen), "unknown_category": len(unseen) - len(rows)}
     return {**scores, **counts, "run": str(found.folder)}

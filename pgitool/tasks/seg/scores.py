@@ -9,8 +9,9 @@ import torch
 from pgitool.nets.segmenters import SEGMENTERS, Segmenter
 from pgitool.report import Advance
 from pgitool.settings import check_choice
+from pgitool.tasks.dataset import Shapes
 from pgitool.tasks.runs import Run
-from pgitool.tasks.seg.data import PartDataset, Parts
+from pgitool.tasks.seg.data import Parts
 
 
 class ShapeScore(NamedTuple):
@@ -44,7 +45,7 @@ def score_shape(category: str, truth: np.ndarray, predicted: np.ndarray, parts: 
 
 @torch.no_grad()
 def score_shapes(
-    model: torch.nn.Module, dataset: PartDataset, parts: Parts, advance: Advance = lambda done: None
+    model: torch.nn.Module, dataset: Shapes, parts: Parts, advance: Advance = lambda done: None
 ) -> Iterator[ShapeScore]:
     device, categories = next(model.parameters()).device, list(parts)
     for *inputs, truth, _ in dataset.batches(16):

@@ -129,7 +129,7 @@ class Segmentation:
         return F.nll_loss(logs, truth, ignore_index=-1) + (1 - iou.sum() / (sizes > 0).sum())
 
     def validate(self) -> dict[str, float]:
-        shares = ranks.gather(list(score_shapes(self.model, self.val, self.parts)))  # type: ignore[arg-type]
+        shares = ranks.gather(list(score_shapes(self.model, self.val, self.parts)))
         if not any(shares):
             return {}
         scores = summarise([score for share in shares for score in share])
