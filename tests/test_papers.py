@@ -32,7 +32,7 @@ def seeded():
 
 @pytest.mark.parametrize("dimensions", [2, 16])
 def test_neighbour_search_in_blocks_equals_all_pairs(monkeypatch, dimensions):
-    monkeypatch.setattr(neighbours, "BLOCK_PAIRS", 500)
+    monkeypatch.setattr(neighbours, "CPU_PAIRS", 500)
     points, queries = torch.rand(2, 50, dimensions), torch.rand(2, 21, dimensions)
     assert torch.equal(
         neighbours.nearest_rows(points, queries, 4), torch.cdist(queries, points).argsort()[..., :4]

@@ -25,7 +25,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inner(function: Callable[..., Any]) -> Any:
     """A kernel that only other kernels can call. It is cached with them, and compiles far sooner."""
-    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+    return numba.njit(**OPTIONS | {"no_cpython_wrapper": True})(function)
 
 
 class _Notice(event.Listener):
