@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 QUICK = ("sampling", "encoding", "serving", "upsampling")
-SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale", "shards", "cluster")
+SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale", "many", "cluster")
 SLOW += ("streaming", "gpu", "baselines", "timings")
 
 
