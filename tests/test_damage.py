@@ -175,3 +175,19 @@ def test_lost_groups_and_seals_are_found_and_mended(store):
     shutil.rmtree(store / "shapes/seal")
     update()
     assert contents(store) == whole
+
+
+def test_a_failing_disk_is_not_taken_for_damage(store, monkeypatch):
+    whole, read_bytes = contents(store), Path.read_bytes
+
+    def failing(self):
+        if self.name == "c.1.0.0":
+            raise OSError(errno.EIO, "Input/output error")
+        return read_bytes(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_bytes", failing)
+        for action in (update, pgitool.verify):
+            with pytest.raises(OSError, match="Input/output"):
+                action()
+    assert contents(store) == whole

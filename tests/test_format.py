@@ -2,11 +2,15 @@ import json
 import shutil
 
 import jsonschema
+import numpy as np
 import pytest
 import zarr
 from toys import ROOT
+from zarr.codecs import Crc32cCodec, ZstdCodec
 
 import pgitool
+from pgitool.store.arrays import ShardedArray
+from pgitool.store.format import shape_columns
 
 
 def validator(name):
@@ -38,3 +42,30 @@ def test_a_version_1_store_and_run_still_open(tmp_path):
     assert pgitool.eval_cls()["accuracy"] == 1
     assert pgitool.sample("meshes", "out.zarr", points=64, draws=2).unchanged == 24
     assert pgitool.encode().encoded == 0
+
+
+@pytest.mark.parametrize("column", shape_columns(40_000), ids=lambda column: column.name)
+def test_our_shard_files_are_zarrs(tmp_path, column):
+    """Each reads what the other wrote, with several chunks a file and a last shard that is not full."""
+    rng, array = np.random.default_rng(0), ShardedArray(tmp_path, column, 8)
+    values = column.blank(11)
+    values[2:] = rng.integers(0, 100, values[2:].shape).astype(values.dtype)
+    array.declare(11)
+    array.write(0, values[:8]), array.write(1, values[8:])
+    theirs = zarr.open_array(array.folder, mode="r+")
+    np.testing.assert_array_equal(theirs[:], values)
+    theirs[:] = values = np.roll(values, 8, axis=0)  # Zarr leaves out the chunk of fill values
+    np.testing.assert_array_equal(np.concatenate([array.read(0, 8), array.read(1, 3)]), values)
+
+
+def test_an_array_that_another_writer_chunked_is_read(store):
+    xyz = pgitool.open_store().read(["xyz"])["xyz"]
+    zarr.create_array(
+        store / "points/xyz",
+        data=xyz,
+        chunks=(16, 64, 3),
+        compressors=(ZstdCodec(), Crc32cCodec()),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        overwrite=True,
+    )
+    assert np.array_equal(pgitool.open_store().read(["xyz"])["xyz"], xyz)

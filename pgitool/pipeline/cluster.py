@@ -1,5 +1,6 @@
 """Running per-shard jobs on dask.distributed. This side holds the store's lock and hands out the shards."""
 
+import logging
 import pickle
 import secrets
 import time
@@ -22,6 +23,7 @@ FIRST_WORKER_SECONDS = 15.0
 NEXT_WORKER_SECONDS = 120.0  # after the last one has gone; a batch system may be replacing it
 LOOK_SECONDS = 1.0  # between looks at how many threads the cluster has
 TASKS_A_THREAD = 2  # one running and one ready; the rest of the plan stays here
+INSTALL = "install the same pgitool there as here"
 
 Crew = Callable[[worker.Setup, Iterable[Any], Advance], Iterator[tuple[Any, worker.Done]]]
 """Runs a task for each order, and gives each order with what its task did, in the orders' own sequence."""
@@ -46,11 +48,27 @@ def connect(address: str | None) -> Iterator["Cluster | None"]:
             f"no Dask scheduler answers at {address} ({error}); "
             "start one with `dask scheduler`, and give the address that it prints"
         ) from error
-    with client:
+    with _without_tracebacks(), client:
         cluster = Cluster(client, address)
+        cluster.check_scheduler()
         cluster.await_workers(FIRST_WORKER_SECONDS)
         cluster.check(int)  # any call compares the code first
         yield cluster
+
+
+@contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Dask logs one for a lost connection, which is reported here in a sentence."""
+
+    def plain(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logger = logging.getLogger("distributed.client")
+    logger.addFilter(plain)
+    try:
+        yield
+    finally:
+        logger.removeFilter(plain)
 
 
 class Cluster:
@@ -74,18 +92,24 @@ class Cluster:
             told = True
             time.sleep(0.1)
 
+    def check_scheduler(self) -> None:
+        """It unpickles each task's function, and so has to import pgitool too."""
+        try:
+            with self._asking():
+                self.client.run_on_scheduler(worker.build)
+        except ImportError as error:
+            raise PgiError(f"the scheduler at {self.address} cannot be used: {error}; {INSTALL}") from error
+
     def check(self, function: Callable[..., object], *arguments: object) -> None:
         """Call `function` on each present worker, and raise what the first to object raises."""
         request = pickle.dumps(partial(function, *arguments))
         with self._asking():
             answers = self.client.run(worker.call_aside, worker.build(), request, on_error="return")
         for address, problem in answers.items():
-            if isinstance(problem, ImportError):
-                problem = f"{problem}; install the same pgitool there as here"
             if isinstance(problem, str):
                 raise PgiError(f"the worker {address} cannot be used: {problem}")
             if isinstance(problem, Exception) and not isinstance(problem, OSError):  # that one has just gone
-                raise PgiError(f"the worker {address} cannot be used: {problem!r}") from problem
+                raise PgiError(f"the worker {address} cannot be used: {problem}; {INSTALL}") from problem
 
     @contextmanager
     def admitted(self, store: Location) -> Iterator[Crew]:
