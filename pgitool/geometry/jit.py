@@ -25,7 +25,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inner(function: Callable[..., Any]) -> Any:
     """A kernel that only other kernels can call. It is cached with them, and compiles far sooner."""
-    return numba.njit(**OPTIONS | {"no_cpython_wrapper": True})(function)
+    options: dict[str, Any] = {**OPTIONS, "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 class _Notice(event.Listener):
