@@ -31,7 +31,7 @@ def run(data):
             yield Result(f"encode --mode {mode}: shapes/s", shapes / (time.perf_counter() - began), aim)
         pgitool.encode("all.zarr")
         shapes = len(pgitool.PgiDataset("all.zarr", "train"))
-        for model, aim in (("window-net", 20_000), ("pe-net", None)):
+        for model, aim in (("moment-net", 20_000), ("pe-net", None)):
             history = pgitool.train_cls("all.zarr", model=model, epochs=EPOCHS, device="cuda").history
             seconds = np.median(np.diff([epoch["seconds"] for epoch in history]))
             detail = f"validation included; {history[-1]['val_accuracy']:.3f} after {EPOCHS} epochs"

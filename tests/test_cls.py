@@ -13,7 +13,8 @@ from toys import toy, write_folder, write_mesh
 import pgitool
 from pgitool import Augmentation, PgiDataset, PgiError, open_store
 from pgitool.nets.classifiers import CLASSIFIERS
-from pgitool.nets.windows import GlobalMax, window_moments
+from pgitool.nets.moments import window_moments
+from pgitool.nets.windows import GlobalMax
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
 from pgitool.tasks.splits import split_rows
 
@@ -128,7 +129,7 @@ def test_moments_of_a_plane_hold_its_normal():
 
 
 @pytest.mark.parametrize(
-    ("name", "bf16"), [*((name, False) for name in CLASSIFIERS), ("window-net", True), ("pe-net", True)]
+    ("name", "bf16"), [*((name, False) for name in CLASSIFIERS), ("moment-net", True), ("pe-net", True)]
 )
 def test_every_classifier_trains_every_weight_at_any_size(name, bf16):
     kind = CLASSIFIERS[name]

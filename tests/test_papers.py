@@ -69,7 +69,7 @@ def test_the_task_loss_alone_moves_the_unfolder():
     assert all(mlp.layers[1].weight.grad.abs().max() > 1e-4 for mlp in model.unfolder.mlps)
     assert model.cooling.grad != 0
     model.zero_grad()
-    model.logits_and_loss(points, counts)[1].backward()
+    model.images_and_loss(points, counts)[1].backward()
     assert model.cooling.grad < 0  # annealing lowers τ
 
 

@@ -14,7 +14,8 @@ METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 @click.command()
 @options.store
 @options.model(
-    "pgitool.nets.classifiers:CLASSIFIERS", "window-net (default), paranet-sc, pe-net, or a variant."
+    "pgitool.nets.classifiers:CLASSIFIERS",
+    "moment-net (default), window-net, paranet-sc, pe-net, or a variant.",
 )
 @options.pgi
 @click.option("--joint", is_flag=True, help="Train ParaNet's unfolding network with the classifier.")

@@ -1,11 +1,11 @@
 """Classifiers by name."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from torch import nn
 
+from pgitool.nets.moment_net import MomentNet
 from pgitool.nets.paranet_sc import ParaNetSc
 from pgitool.nets.pe_net import PeNet, VectorHead
 from pgitool.nets.window_net import WindowNet
@@ -15,7 +15,7 @@ from pgitool.nets.window_net import WindowNet
 class Classifier:
     """A network that maps a batch of what it `reads` to [B, classes] logits, and how it is best trained."""
 
-    network: Callable[..., nn.Module]
+    network: type[nn.Module]
     arguments: dict[str, Any]  # beside the number of classes; a run records them
     reads: Literal["images", "points", "vectors"] = "images"
     resolution: int | None = None  # the one that it is defined at; any other makes a variant
@@ -23,6 +23,7 @@ class Classifier:
     effort: float = 4000  # the default epochs, times the square root of the number of shapes
     points: int | None = None  # of each shape's, taken for a training step
     muon: bool = True
+    weight_decay: float = 0.05
 
 
 def _paranet_sc(**arguments: bool) -> Classifier:
@@ -37,6 +38,9 @@ def _pe_net(*widths: int, normals: bool = True) -> Classifier:
 
 
 CLASSIFIERS = {
+    "moment-net": Classifier(
+        MomentNet, {"width": 64, "dropout": 0.3}, augmentation={"scale": 1.2}, effort=4600, weight_decay=0.1
+    ),
     "window-net": Classifier(WindowNet, {"width": 64, "dropout": 0.3}),
     "paranet-sc": _paranet_sc(),
     "paranet-sc-resnet18": _paranet_sc(sam=False, cam=False),

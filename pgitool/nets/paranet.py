@@ -100,10 +100,10 @@ class Joint(nn.Module):
     def tau(self) -> torch.Tensor:
         return FIRST_TAU / (self.resolution - 1) * (-TAU_PACE * self.cooling).exp()
 
-    def logits_and_loss(
+    def images_and_loss(
         self, points: torch.Tensor, counts: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The logits of [B, 3 or more, N, 1] points, and the parameterisation loss of Eq. 8."""
+        """The images of [B, 3 or more, N, 1] points, and the parameterisation loss of Eq. 8."""
         images, crowding = (
             points.new_empty(len(points), 3, self.resolution, self.resolution),
             points.new_zeros(()),
@@ -112,7 +112,7 @@ class Joint(nn.Module):
             places = self.unfolder(real)
             images[rows] = resample_softly(real[..., 0].mT, places, self.resolution, self.tau)
             crowding = crowding + repulsion(places, self.resolution).sum()
-        return self.classifier(images), ALPHA * crowding / len(points) + BETA * self.tau
+        return images, ALPHA * crowding / len(points) + BETA * self.tau
 
     def forward(self, points: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
-        return self.logits_and_loss(points, counts)[0]
+        return self.classifier(self.images_and_loss(points, counts)[0])

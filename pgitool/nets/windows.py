@@ -8,43 +8,11 @@ from torch import nn
 
 FAR = 9.0  # pads an image with points that are near to nothing in the unit sphere
 PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
-MOMENTS = 11  # features a radius
 
 
 def falloff(squared: torch.Tensor, radius: float) -> torch.Tensor:
     """Weights for these squared distances: a bell of about this radius, cheaper than a Gaussian."""
     return (squared * (0.5 / radius**2)).add_(1).square_().square_().reciprocal_()
-
-
-def window_moments(images: torch.Tensor, radii: tuple[float, ...], window: int = 7) -> torch.Tensor:
-    """The local shape around every other pixel: [B, 3, M, M] to [B, MOMENTS × radii, M/2, M/2].
-
-    Pixels of the window are weighted by their 3D distance to its centre, so those across a tear in the image
-    count for nothing. A radius gives the mean offset, the covariance over its trace (which holds the normal
-    and tells sheets from edges and rods), the spread and the density.
-    """
-    if len(images) > 8 and images.is_cpu:  # pieces that stay in the cache
-        return torch.cat([window_moments(piece, radii, window) for piece in images.split(8)])
-    centres = images[:, :, ::2, ::2].transpose(0, 1)  # [3, B, H, W]
-    windows = F.pad(images, [window // 2] * 4, value=FAR).unfold(2, window, 2).unfold(3, window, 2)
-    offset = windows.permute(1, 0, 4, 5, 2, 3).flatten(2, 3).sub_(centres.unsqueeze(2))  # [3, B, K, H, W]
-    squared = (offset[0] * offset[0]).addcmul_(offset[1], offset[1]).addcmul_(offset[2], offset[2])
-    features = []
-    for radius in radii:
-        weight = falloff(squared, radius)
-        total, weighted = weight.sum(1), offset * weight
-        mean = weighted.sum(2) / total
-        covariance = torch.stack(
-            [(weighted[i] * offset[j]).sum(1) / total - mean[i] * mean[j] for i, j in PAIRS]
-        )
-        trace = covariance[:3].sum(0, keepdim=True) + 1e-5
-        features += [
-            mean * (3 / radius),
-            covariance * (3 / trace),
-            trace.sqrt() * (2 / radius),
-            total.log()[None],
-        ]
-    return torch.cat(features).transpose(0, 1)
 
 
 def pointwise(inputs: int, outputs: int, relu: bool = True) -> nn.Sequential:

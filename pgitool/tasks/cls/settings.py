@@ -6,7 +6,7 @@ from typing import Any
 from pgitool.errors import PgiError
 from pgitool.geometry.layout import smallest_side
 from pgitool.nets.classifiers import CLASSIFIERS, Classifier
-from pgitool.nets.window_net import SIDE
+from pgitool.nets.window_net import SIDE, WindowNet
 from pgitool.report import log
 from pgitool.settings import check_choice
 from pgitool.store.store import Store
@@ -28,7 +28,7 @@ def resolve_settings(
     joint: bool = False,
 ) -> tuple[dict[str, Any], Weights | None]:
     """The settings, and the pre-trained weights that the run's inputs pass through, if there are any."""
-    model = model or ("vector-head" if pgi in store.embeddings else "window-net")
+    model = model or ("vector-head" if pgi in store.embeddings else "moment-net")
     check_choice("model", model, tuple(CLASSIFIERS))
     kind = CLASSIFIERS[model]
     network, augmentation = dict(kind.arguments), Augmentation(**kind.augmentation)
@@ -57,11 +57,12 @@ def resolve_settings(
     if variant:
         log.info("This run is a variant: %s", variant)
 
-    if model == "window-net" and side is not None and side > SIDE:
-        log.info("window-net looks at %d² of the %d² pixels, and so may not see every point", SIDE, side)
+    if issubclass(kind.network, WindowNet) and side is not None and side > SIDE:
+        log.info("%s looks at %d² of the %d² pixels, and so may not see every point", model, SIDE, side)
 
     shapes = int((store.summary["draw"][labelled_rows(store, "train")] == 0).sum())
-    schedule = Schedule(_default_epochs(kind, joint, shapes) if epochs is None else epochs, seed or 0)
+    epochs = _default_epochs(kind, joint, shapes) if epochs is None else epochs
+    schedule = Schedule(epochs, seed or 0, weight_decay=kind.weight_decay)
     return {
         "model": model,
         "variant": variant,

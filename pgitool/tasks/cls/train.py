@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import cross_entropy
 
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
+from pgitool.nets.moment_net import MomentNet
 from pgitool.nets.paranet import Joint
 from pgitool.report import Progress, log, silent
 from pgitool.store.format import NONE
@@ -97,9 +99,18 @@ class Classification:
 
     def loss(self, batch: Batch) -> torch.Tensor:
         *inputs, labels = batch
-        model, smoothing = self.model, self.settings["label_smoothing"]
-        logits, extra = model.logits_and_loss(*inputs) if isinstance(model, Joint) else (model(*inputs), 0)
-        return torch.nn.functional.cross_entropy(logits, labels, label_smoothing=smoothing) + extra
+        model, loss = self.model, torch.zeros((), device=labels.device)
+        if isinstance(model, Joint):
+            images, loss = model.images_and_loss(*inputs)
+            model, inputs = model.classifier, [images]
+        guesses = model.guesses(*inputs) if isinstance(model, MomentNet) else [(1.0, model(*inputs))]
+        for weight, logits in guesses:
+            rows = logits.movedim(1, -1).flatten(0, -2)  # one for each shape, or for each of its pixels
+            truth = labels[:, None].expand(-1, len(rows) // len(labels)).flatten()
+            loss = loss + weight * cross_entropy(
+                rows, truth, label_smoothing=self.settings["label_smoothing"]
+            )
+        return loss
 
     def validate(self) -> dict[str, float]:
         metrics = {"tau": self.model.tau.item()} if isinstance(self.model, Joint) else {}
