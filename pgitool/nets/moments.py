@@ -1,8 +1,8 @@
 """The local shape around every other pixel of a PGI, as weighted moments of the points nearby.
 
-Weights fall with 3D distance, so pixels across a tear in the image count for nothing. A radius gives the mean
-offset, the covariance over its trace (which holds the normal and tells sheets from edges and rods), the spread
-and the density.
+Weights fall with 3D distance, so pixels across a tear in the image count for nothing. A radius gives the
+mean offset, the covariance over its trace (which holds the normal and tells sheets from edges and rods), the
+spread and the density.
 """
 
 import torch
@@ -61,7 +61,7 @@ def block_moments(images: Tensor, radii: tuple[float, ...]) -> Tensor:
 
 
 def invariants(moments: Tensor, xyz: Tensor) -> Tensor:
-    """What stays of `moments` when the shape is mirrored or given quarter turns: [B, 4 + INVARIANTS × radii, H, W].
+    """What stays of `moments` under mirroring and quarter turns: [B, 4 + INVARIANTS × radii, H, W].
 
     A small network is slow to learn these products by itself.
     """

@@ -54,7 +54,7 @@ class Schedule:
 
 
 def hidden_matrices(model: torch.nn.Module) -> list[torch.nn.Parameter]:
-    """The usual `Task.matrices`: all but the narrow ones, look-up tables and those of modules named `head…`."""
+    """The usual `Task.matrices`: all but narrow ones, look-up tables and those in modules named `head…`."""
     tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
     weights = [
         w for name, w in model.named_parameters() if not name.startswith("head") and id(w) not in tables
