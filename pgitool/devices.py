@@ -1,11 +1,14 @@
 """Choosing and setting up the processor that torch runs on."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
 from pgitool.errors import PgiError
+
+_GPU_TURNS = threading.Semaphore(2)
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -18,6 +21,11 @@ def pick_device(name: str | None = None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise PgiError(f"torch cannot use the device {name!r} here; try --device cpu") from error
     return device
+
+
+def turn_on(device: torch.device) -> AbstractContextManager[object]:
+    """Threads take turns on a GPU, so that its memory need not grow with the number of cores."""
+    return nullcontext() if device.type == "cpu" else _GPU_TURNS
 
 
 def has_bf16(device: torch.device) -> bool:

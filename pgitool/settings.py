@@ -17,6 +17,7 @@ MAX_SEED = 2**32 - 1
 MAX_RESULTS = 1000
 MAX_WORKERS = 1024
 MAX_EPOCHS = 100_000
+MIN_BATCH, MAX_BATCH = 4, 4096  # batches are cut evenly, and a batch norm needs two shapes
 
 
 def check_range(name: str, value: int, low: int, high: int) -> None:

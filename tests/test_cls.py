@@ -13,9 +13,11 @@ from toys import toy, write_folder, write_mesh
 import pgitool
 from pgitool import Augmentation, PgiDataset, PgiError, open_store
 from pgitool.nets.classifiers import CLASSIFIERS
-from pgitool.nets.moments import window_moments
-from pgitool.nets.windows import GlobalMax
+from pgitool.nets.moment_net import POSES, MomentNet, posed
+from pgitool.nets.moments import block_moments, invariants, window_moments
+from pgitool.nets.windows import PAIRS, GlobalMax, falloff
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
+from pgitool.tasks.muon import orthogonalise
 from pgitool.tasks.splits import split_rows
 
 
@@ -128,6 +130,57 @@ def test_moments_of_a_plane_hold_its_normal():
     torch.testing.assert_close(features[:9], torch.tensor([0, 0, 0, 1.5, 1.5, 0, 0, 0, 0]), atol=0.01, rtol=0)
 
 
+def test_block_moments_equal_a_plain_sum():
+    image = torch.rand(1, 3, 8, 8, dtype=torch.float64)
+    points, centre = image[0].flatten(1), image[0, :, 2, 4, None]
+    middles = F.interpolate(F.avg_pool2d(image, 4), 8)[0].flatten(1)
+    weights = falloff((middles - centre).square().sum(0), 0.3)
+    covariance = torch.cov(points, correction=0, aweights=weights)
+    mean = (points - centre) @ weights / weights.sum()
+    expected = [*mean * 10, *(3 * covariance[pair] / covariance.trace() for pair in PAIRS)]
+    torch.testing.assert_close(
+        block_moments(image, (0.3,))[0, :9, 1, 2], torch.stack(expected), atol=1e-3, rtol=0
+    )
+
+
+def test_invariants_are_the_same_in_all_eight_poses():
+    images = posed(torch.rand(1, 3, 8, 8).expand(POSES, -1, -1, -1) - 0.5, torch.arange(POSES))
+    assert len(images.unique(dim=0)) == POSES
+    found = invariants(window_moments(images, (0.5,)), images[:, :, ::2, ::2])
+    torch.testing.assert_close(found, found[:1].expand_as(found), atol=1e-4, rtol=0)
+
+
+def test_the_default_tells_classes_apart_by_hand_and_heading_alone():
+    rng = np.random.default_rng(0)
+    poses = {"left": ([0, 1, 2], 1), "right": ([0, 1, 2], [-1, 1, 1]), "turned": ([1, 0, 2], [-1, 1, 1])}
+    for name, (axes, signs) in poses.items():
+        for number in range(24):
+            t = rng.uniform(0, 9, 64)
+            helix = np.stack([np.cos(t), np.sin(t), t / 4], axis=1) + rng.normal(0, 0.03, (64, 3))
+            file = Path(f"m/{name}/{'train' if number < 18 else 'test'}/{number}.npy")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            np.save(file, helix[:, axes] * signs)
+    pgitool.sample("m", "out.zarr", points=64)
+    pgitool.encode()
+    pgitool.train_cls(epochs=40)
+    assert pgitool.eval_cls()["accuracy"] > 0.9
+
+
+def test_matrices_come_out_orthogonal_alone_or_stacked():
+    torch.manual_seed(0)
+    matrices = [torch.randn(shape) for shape in ((16, 40), (48, 20), (8, 30))]
+    for matrix, result in zip(matrices, orthogonalise(matrices, 2), strict=True):
+        torch.testing.assert_close(result, 2 * orthogonalise([matrix])[0], atol=1e-4, rtol=0)
+        assert (torch.linalg.svdvals(result) / 2 - 1).abs().max() < 0.35
+
+
+def test_the_batch_can_be_chosen(store, command):
+    command("train", "cls", "--epochs", 1, "--batch", 5)
+    assert json.loads(Path("runs/cls-001/run.json").read_text())["settings"]["batch"] == 5
+    with pytest.raises(PgiError, match="batch"):
+        pgitool.train_cls(batch=1)
+
+
 @pytest.mark.parametrize(
     ("name", "bf16"), [*((name, False) for name in CLASSIFIERS), ("moment-net", True), ("pe-net", True)]
 )
@@ -142,6 +195,8 @@ def test_every_classifier_trains_every_weight_at_any_size(name, bf16):
         }[kind.reads]
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
             loss = F.cross_entropy(model(*inputs), torch.arange(3))
+            if isinstance(model, MomentNet):
+                loss = loss + sum(logits.square().mean() for _, logits in model.guesses(*inputs))
         loss.backward()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
 

@@ -1,13 +1,16 @@
 """Each CUDA path against the CPU's results. All skip where there is no GPU."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from scipy.spatial import KDTree
-from toys import toy, write_folder
+from toys import labelled, toy, write_folder
 
 import pgitool
 from pgitool.nets.classifiers import CLASSIFIERS
+from pgitool.nets.segmenters import SEGMENTERS
 from pgitool.tasks.cls.settings import resolve_settings
 from pgitool.tasks.cls.train import Classification
 from pgitool.tasks.stepper import Schedule, Stepper
@@ -49,6 +52,42 @@ def test_a_classifier_trained_on_the_gpu_predicts_alike_on_the_cpu(store, model)
     cpu, gpu = (pgitool.predict_cls("meshes/rod/test", run, device=name) for name in ("cpu", "cuda"))
     for there, here in zip(gpu, cpu, strict=True):
         assert there.probabilities == pytest.approx(here.probabilities, abs=0.02)
+
+
+def test_an_unfolder_trains_alone_and_jointly(store):
+    for run in (
+        pgitool.train_paranet(epochs=12, device="cuda"),
+        pgitool.train_cls(joint=True, epochs=12, device="cuda"),
+    ):
+        assert run.history[-1]["loss"] < run.history[0]["loss"]
+
+
+@pytest.mark.parametrize("model", SEGMENTERS)
+def test_a_segmenter_trained_on_the_gpu_scores_alike_on_the_cpu(model):
+    for n in range(8):
+        labelled(Path(f"m/rod/{'train' if n < 6 else 'test'}/{n}.off"), "rod", n)
+    pgitool.sample("m", "out.zarr", points=256)
+    pgitool.encode("out.zarr")
+    run = pgitool.train_seg(model=model, epochs=30, device="cuda")
+    assert run.history[-1]["loss"] < run.history[0]["loss"]
+    cpu, gpu = (pgitool.eval_seg(device=name)["accuracy"] for name in ("cpu", "cuda"))
+    assert gpu == pytest.approx(cpu, abs=0.01)
+    assert pgitool.predict_seg("m/rod/test/6.off", device="cuda")[0].category == "rod"
+
+
+@pytest.mark.parametrize("model", ["sheets", "paranet-pu"])
+def test_an_upsampler_trained_on_the_gpu_runs_on_both(store, monkeypatch, model):
+    for module in ("sheet_model", "paranet_model"):
+        monkeypatch.setattr(f"pgitool.tasks.pu.{module}.STEPS", 3)
+    monkeypatch.setattr("pgitool.tasks.pu.train.VALIDATION_BATCHES", 1)
+    run = pgitool.train_pu(model=model, epochs=1, device="cuda")
+    points = pgitool.sample_shape(toy("rod"), 600).points
+    cpu, gpu = (
+        pgitool.upsample_cloud(points, 4, pgitool.load_upsampler(run.folder, device=name)).points
+        for name in ("cpu", "cuda")
+    )
+    spacing = KDTree(points).query(points, 2)[0][:, 1].mean()
+    assert np.median(KDTree(cpu).query(gpu)[0]) < spacing
 
 
 def steps_of(task, replayed):

@@ -9,7 +9,7 @@ from toys import toy
 
 from pgitool import PgiError, grid_layout, sample_shape
 from pgitool.encoders import MODES, load_encoder, on_io
-from pgitool.encoders.unfolding_start import Start
+from pgitool.encoders.unfolding_start import Start, coarse_logits
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.layout import smallest_side, sweep_pairs
 from pgitool.geometry.quality import image_quality
@@ -82,7 +82,7 @@ def test_repulsion_is_equations_2_and_3():
 
 def test_the_start_is_the_papers_network():
     points = np.stack([cloud("rod", 256), cloud("box", 256)])
-    start = Start(points, 0, torch.device("cpu"))
+    start = Start(points, np.stack([coarse_logits(cloud, 0) for cloud in points]), 0, torch.device("cpu"))
     mlps = start.mlps(start.readout)
     assert [[w.shape[1] for w, _ in mlp] for mlp in mlps] == [[3, 256, 128, 64], [2, 256, 128, 64]]
     expected = start.output(start.readout).sigmoid()

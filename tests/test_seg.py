@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from toys import contents, toy, write_mesh
+from toys import contents, labelled, write_mesh
 
 import pgitool
 from pgitool import Augmentation, PgiError, open_store
@@ -170,20 +170,6 @@ def test_every_segmenter_predicts_only_the_categorys_parts(name, side, bf16):
     assert chances[0, :, 2:].max() == 0 < chances[1].min()
     chances[..., 0].sum().backward()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
-
-
-def labelled(path, kind, seed):
-    """Rods have named caps and a side; boxes have numbered tops and rims."""
-    mesh = toy(kind, seed)
-    mesh = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).subdivide()
-    write_mesh(path, mesh)
-    flat = np.abs(mesh.face_normals[:, 2]) > 0.5
-    if kind == "box":
-        np.savetxt(path.with_suffix(".seg"), np.where(flat, 4, 9), "%d")
-    else:
-        lists = [" ".join(map(str, np.flatnonzero(chosen) + 1)) for chosen in (flat, ~flat)]
-        path.with_name(f"{path.stem}_labels.txt").write_text("end cap\n{}\nside\n{}\n".format(*lists))
-    return flat
 
 
 def test_from_labelled_meshes_to_coloured_parts_and_back(command):

@@ -54,3 +54,17 @@ def contents(store):
 
 def python(*words, **options):
     return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
+
+
+def labelled(path, kind, seed):
+    """Rods have named caps and a side; boxes have numbered tops and rims."""
+    mesh = toy(kind, seed)
+    mesh = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).subdivide()
+    write_mesh(path, mesh)
+    flat = np.abs(mesh.face_normals[:, 2]) > 0.5
+    if kind == "box":
+        np.savetxt(path.with_suffix(".seg"), np.where(flat, 4, 9), "%d")
+    else:
+        lists = [" ".join(map(str, np.flatnonzero(chosen) + 1)) for chosen in (flat, ~flat)]
+        path.with_name(f"{path.stem}_labels.txt").write_text("end cap\n{}\nside\n{}\n".format(*lists))
+    return flat

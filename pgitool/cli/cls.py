@@ -7,6 +7,7 @@ import click
 
 from pgitool.cli import options
 from pgitool.cli.output import print_json, print_predictions, print_run, print_table, progress, say
+from pgitool.settings import MAX_BATCH, MIN_BATCH
 
 METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 
@@ -18,6 +19,9 @@ METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
     "moment-net (default), window-net, paranet-sc, pe-net, or a variant.",
 )
 @options.pgi
+@click.option(
+    "--batch", type=click.IntRange(MIN_BATCH, MAX_BATCH), help="Shapes a step.  [default: 32 or 64]"
+)
 @click.option("--joint", is_flag=True, help="Train ParaNet's unfolding network with the classifier.")
 @options.training
 def train_cls(store: Path | None, as_json: bool, **rest: Any) -> None:

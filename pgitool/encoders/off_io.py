@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device
+from pgitool.devices import pick_device, turn_on
 from pgitool.encoders import Encode, Encoded
 from pgitool.encoders.batching import as_columns, in_batches, resample
 from pgitool.encoders.batching import batch_size as batch_size
@@ -31,7 +31,8 @@ def prepared(
 
     @torch.no_grad()
     def encode(clouds: np.ndarray) -> list[Encoded]:
-        embeddings = unfolder(as_columns(clouds[..., :3], target)).cpu().numpy()
+        with turn_on(target):
+            embeddings = unfolder(as_columns(clouds[..., :3], target)).cpu().numpy()
         return [(index, {"nearest": kept}) for index, kept in (resample(e, encoding) for e in embeddings)]
 
     return in_batches(encode)

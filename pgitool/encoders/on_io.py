@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device
+from pgitool.devices import pick_device, turn_on
 from pgitool.encoders import Encode, Encoded
 from pgitool.encoders.batching import batch_size as batch_size
 from pgitool.encoders.batching import by_size, in_batches, resample
-from pgitool.encoders.unfolding_start import Start
+from pgitool.encoders.unfolding_start import Start, coarse_logits
 from pgitool.errors import PgiError
 from pgitool.geometry.quality import kept_points
 from pgitool.geometry.resampling import resample_nearest
@@ -44,8 +44,11 @@ def encode(clouds: list[np.ndarray], encoding: Encoding, device: str | None) -> 
 
 
 def _encode_batch(clouds: np.ndarray, encoding: Encoding, device: torch.device) -> list[Encoded]:
-    embeddings = optimise(np.ascontiguousarray(clouds[..., :3], np.float32), encoding, device)
-    losses = [repulsion(places, encoding.resolution).tolist() for places in embeddings]
+    points = np.ascontiguousarray(clouds[..., :3], np.float32)
+    targets = np.stack([coarse_logits(cloud, encoding.seed) for cloud in points.astype(np.float64)])
+    with turn_on(device):
+        embeddings = optimise(points, targets, encoding, device)
+        losses = [repulsion(places, encoding.resolution).tolist() for places in embeddings]
     results: list[Encoded] = []
     for first, last, *loss in zip(*(places.cpu().numpy() for places in embeddings), *losses, strict=True):
         kept_first = float(kept_points(resample_nearest(first, encoding.resolution), len(first)).mean())
@@ -56,10 +59,10 @@ def _encode_batch(clouds: np.ndarray, encoding: Encoding, device: torch.device) 
 
 @torch.enable_grad()
 def optimise(
-    points: np.ndarray, encoding: Encoding, device: torch.device
+    points: np.ndarray, targets: np.ndarray, encoding: Encoding, device: torch.device
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The [B, N, 2] embeddings of [B, N, 3] points before the first step and after the last."""
-    xyz, start = torch.from_numpy(points).to(device), Start(points, encoding.seed, device)
+    xyz, start = torch.from_numpy(points).to(device), Start(points, targets, encoding.seed, device)
     before = start.output(start.readout).sigmoid()
     mlps = [
         [(weight.float().requires_grad_(), bias.float().requires_grad_()) for weight, bias in mlp]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device
+from pgitool.devices import pick_device, turn_on
 from pgitool.encoders import Encode, Encoded
 from pgitool.encoders.batching import as_columns, in_batches
 from pgitool.encoders.batching import batch_size as batch_size
@@ -36,6 +36,7 @@ def prepared(
     @torch.no_grad()
     def encode(clouds: np.ndarray) -> list[Encoded]:
         counts = torch.full((len(clouds),), clouds.shape[1], device=target)
-        return [(vector, {}) for vector in encoder(as_columns(clouds, target), counts).cpu().numpy()]
+        with turn_on(target):
+            return [(vector, {}) for vector in encoder(as_columns(clouds, target), counts).cpu().numpy()]
 
     return in_batches(encode)

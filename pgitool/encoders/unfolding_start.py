@@ -32,10 +32,11 @@ class Start:
     broad map, and bumps in the other two, placed where the fit is worst, which sharpen the tears.
     """
 
-    def __init__(self, clouds: np.ndarray, seed: int, device: torch.device) -> None:
+    def __init__(self, clouds: np.ndarray, targets: np.ndarray, seed: int, device: torch.device) -> None:
+        """`targets` are the clouds' `coarse_logits`."""
         clouds, rng = clouds.astype(np.float64), np.random.default_rng(seed)
         points = torch.from_numpy(clouds).to(device)
-        self._target = points.new_tensor(np.stack([_coarse_logits(cloud, seed) for cloud in clouds]))
+        self._target = points.new_tensor(targets)
         self._first, self._second = _passing(3, points, rng), _passing(2, points, rng)
         self._rows = points.new_empty(len(points), FEATURES, points.shape[1])  # the features, transposed
         self._factor = points.new_zeros(len(points), 0, 0)  # Cholesky's, of their Gram matrix
@@ -120,7 +121,7 @@ def _reach(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return spread, near, 1 - (1 - squared / spread).sqrt()
 
 
-def _coarse_logits(points: np.ndarray, seed: int) -> np.ndarray:
+def coarse_logits(points: np.ndarray, seed: int) -> np.ndarray:
     """For each point, the logits of the centre of its patch's cell."""
     count = min(max(smallest_side(len(points) // PATCH_POINTS or 1), 4) ** 2, len(points))
     centres = points[farthest_points(points, count)]

@@ -1,5 +1,7 @@
 """Hard resampling: an embedding of points in the unit square to an index image."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from pgitool.geometry.jit import kernel
@@ -10,8 +12,9 @@ from pgitool.geometry.quality import kept_points
 SWAP_ROUNDS = 600
 
 
+@lru_cache(4)
 def pixel_places(side: int) -> np.ndarray:
-    """The [side², 2] places of an image's pixels in the unit square, row by row."""
+    """The [side², 2] places of an image's pixels in the unit square, row by row. Callers share the array."""
     return np.indices((side, side)).reshape(2, -1).T / (side - 1)
 
 
@@ -44,10 +47,15 @@ def keep_every_point(embedding: np.ndarray, index: np.ndarray, seed: int = 0) ->
 
     state, target = np.zeros((4, len(flat)), np.float32), np.zeros((3, len(flat)), np.float32)
     state[:2], state[3], target[:2] = embedding[flat].T, flat, pixels.T
+    _sweep_all(state, target, _swap_offsets(side, seed))
+    return state[3].astype(np.int64).reshape(side, side)
+
+
+@lru_cache(4)
+def _swap_offsets(side: int, seed: int) -> np.ndarray:
     reach = np.geomspace(side / 2, 1, SWAP_ROUNDS)[:, None]
     down, across = np.rint(np.random.default_rng(seed).uniform(-1, 1, (SWAP_ROUNDS, 2)) * reach).T
-    _sweep_all(state, target, np.abs(down * side + across).astype(np.int64))
-    return state[3].astype(np.int64).reshape(side, side)
+    return np.abs(down * side + across).astype(np.int64)
 
 
 @kernel

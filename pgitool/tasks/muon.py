@@ -20,25 +20,41 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                if not self.state[weight]:
-                    self.state[weight]["momentum"] = torch.zeros_like(weight)
-                momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-                update = weight.grad.lerp(momentum, MOMENTUM).flatten(1)
-                gain = max(1, update.shape[0] / update.shape[1]) ** 0.5
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(orthogonalise(update).mul_(group["lr"] * gain).reshape(weight.shape))
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            # A GPU's time goes into starting kernels, so it takes all matrices at once.
+            together = [weights] if weights and not weights[0].is_cpu else [[weight] for weight in weights]
+            for some in together:
+                self._move(some, group["lr"], group["weight_decay"])
+
+    def _move(self, weights: list[Any], lr: Any, weight_decay: float) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        gradients, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        updates = [update.flatten(1) for update in torch._foreach_lerp(gradients, momenta, MOMENTUM)]
+        torch._foreach_mul_(weights, 1 - lr * weight_decay)
+        for weight, update in zip(weights, orthogonalise(updates, lr), strict=True):
+            weight.sub_(update.view(weight.shape), alpha=max(1, len(update) / update.shape[1]) ** 0.5)
 
 
-def orthogonalise(matrix: torch.Tensor) -> torch.Tensor:
-    """Nearly the closest matrix whose singular values are all one, by Newton-Schulz iteration."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
+def orthogonalise(matrices: list[torch.Tensor], size: torch.Tensor | float = 1.0) -> list[torch.Tensor]:
+    """For each, nearly the closest matrix whose singular values are all `size`, by Newton-Schulz iteration.
+
+    They are stacked, padded with zeros, which the iteration leaves alone.
+    """
+    rows, columns = max(min(m.shape) for m in matrices), max(max(m.shape) for m in matrices)
+    stack = matrices[0].new_zeros(len(matrices), rows, columns)
+
+    def places() -> list[torch.Tensor]:
+        layers = (layer.T if len(m) > m.shape[1] else layer for layer, m in zip(stack, matrices, strict=True))
+        return [layer[: len(m), : m.shape[1]] for layer, m in zip(layers, matrices, strict=True)]
+
+    torch._foreach_copy_(places(), matrices)
+    stack /= torch.linalg.matrix_norm(stack, keepdim=True) + 1e-7
     a, b, c = QUINTIC
-    matrix = matrix / (matrix.norm() + 1e-7)
     for _ in range(ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+        gram = stack @ stack.mT
+        stack = torch.baddbmm(stack, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), stack, beta=a)
+    stack *= size
+    return places()

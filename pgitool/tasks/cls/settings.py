@@ -8,7 +8,7 @@ from pgitool.geometry.layout import smallest_side
 from pgitool.nets.classifiers import CLASSIFIERS, Classifier
 from pgitool.nets.window_net import SIDE, WindowNet
 from pgitool.report import log
-from pgitool.settings import check_choice
+from pgitool.settings import MAX_BATCH, MIN_BATCH, check_choice, check_range
 from pgitool.store.store import Store
 from pgitool.tasks.augment import Augmentation
 from pgitool.tasks.splits import labelled_rows
@@ -26,6 +26,7 @@ def resolve_settings(
     epochs: int | None = None,
     seed: int | None = None,
     joint: bool = False,
+    batch: int | None = None,
 ) -> tuple[dict[str, Any], Weights | None]:
     """The settings, and the pre-trained weights that the run's inputs pass through, if there are any."""
     model = model or ("vector-head" if pgi in store.embeddings else "moment-net")
@@ -63,6 +64,9 @@ def resolve_settings(
     shapes = int((store.summary["draw"][labelled_rows(store, "train")] == 0).sum())
     epochs = _default_epochs(kind, joint, shapes) if epochs is None else epochs
     schedule = Schedule(epochs, seed or 0, weight_decay=kind.weight_decay)
+    if batch is None:
+        batch = 64 if shapes >= 2000 and not joint and kind.resolution is None else 32
+    check_range("batch", batch, MIN_BATCH, MAX_BATCH)
     return {
         "model": model,
         "variant": variant,
@@ -74,7 +78,7 @@ def resolve_settings(
         "encoder": encoder and encoder.hash,
         "epochs": schedule.epochs,
         "seed": schedule.seed,
-        "batch": 64 if shapes >= 2000 and not joint and kind.resolution is None else 32,
+        "batch": batch,
         "points": kind.points,
         "label_smoothing": 0.2,
         "augmentation": asdict(augmentation),

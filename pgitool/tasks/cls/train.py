@@ -37,6 +37,7 @@ def train_cls(
     pgi: str | None = None,
     epochs: int | None = None,
     seed: int | None = None,
+    batch: int | None = None,
     joint: bool = False,
     resume: bool = False,
     workers: int | None = None,
@@ -46,8 +47,15 @@ def train_cls(
     """Train a classifier into a new folder under `runs/`, or finish an interrupted run just like it."""
     with ranks.together(device) as target, torch_threads(workers):
         store = open_store(store)
-        given = {"model": model, "pgi": pgi, "epochs": epochs, "seed": seed, "joint": joint or None}
-        resolve = partial(resolve_settings, store, model, pgi, epochs, seed, joint)
+        given = {
+            "model": model,
+            "pgi": pgi,
+            "epochs": epochs,
+            "seed": seed,
+            "batch": batch,
+            "joint": joint or None,
+        }
+        resolve = partial(resolve_settings, store, model, pgi, epochs, seed, joint, batch)
         task, run, schedule = prepare(
             "cls",
             store,
