@@ -6,7 +6,7 @@ import click
 
 QUICK = ("sampling", "encoding", "serving", "upsampling")
 SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale", "many", "cluster")
-SLOW += ("streaming", "gpu", "baselines", "timings")
+SLOW += ("streaming", "gpu", "baselines", "startup", "timings")
 
 
 @click.command()

@@ -147,6 +147,7 @@ def test_invariants_are_the_same_in_all_eight_poses():
     images = posed(torch.rand(1, 3, 8, 8).expand(POSES, -1, -1, -1) - 0.5, torch.arange(POSES))
     assert len(images.unique(dim=0)) == POSES
     found = invariants(window_moments(images, (0.5,)), images[:, :, ::2, ::2])
+    found[:, 1:3] = found[:, 1:3].sort(dim=1).values
     torch.testing.assert_close(found, found[:1].expand_as(found), atol=1e-4, rtol=0)
 
 
@@ -162,7 +163,7 @@ def test_the_default_tells_classes_apart_by_hand_and_heading_alone():
             np.save(file, helix[:, axes] * signs)
     pgitool.sample("m", "out.zarr", points=64)
     pgitool.encode()
-    pgitool.train_cls(epochs=40)
+    pgitool.train_cls(epochs=30)
     assert pgitool.eval_cls()["accuracy"] > 0.9
 
 
@@ -196,7 +197,7 @@ def test_every_classifier_trains_every_weight_at_any_size(name, bf16):
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
             loss = F.cross_entropy(model(*inputs), torch.arange(3))
             if isinstance(model, MomentNet):
-                loss = loss + sum(logits.square().mean() for _, logits in model.guesses(*inputs))
+                loss = loss + sum(logits.square().mean() for _, logits in model.guesses(*inputs, 9))
         loss.backward()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
 

@@ -24,7 +24,7 @@ METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 )
 @click.option("--joint", is_flag=True, help="Train ParaNet's unfolding network with the classifier.")
 @options.training
-def train_cls(store: Path | None, as_json: bool, **rest: Any) -> None:
+def train_cls(store: str | None, as_json: bool, **rest: Any) -> None:
     """Train a shape classifier into a folder under runs/.
 
     After an interruption, the same command carries on from the last checkpoint.
@@ -44,7 +44,7 @@ def train_cls(store: Path | None, as_json: bool, **rest: Any) -> None:
 @options.run
 @options.metrics(METRICS)
 @options.computing
-def eval_cls(store: Path | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
+def eval_cls(store: str | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
     """Score a classifier on a store's test shapes.
 
     The confusion matrix is saved in the run's folder, as confusion.png and confusion.csv.

@@ -1,6 +1,5 @@
 """The export command."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -18,7 +17,7 @@ from pgitool.tasks.export.settings import FORMATS
 @choosing.shapes
 @click.option("--overwrite", is_flag=True, help="Replace files that exist with other content.")
 @options.as_json
-def export(store: Path | None, as_json: bool, **rest: Any) -> None:
+def export(store: str | None, as_json: bool, **rest: Any) -> None:
     """Write a store's shapes to files for other programs.
 
     \b

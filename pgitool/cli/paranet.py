@@ -1,6 +1,5 @@
 """The command that pre-trains ParaNet."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,7 +12,7 @@ from pgitool.cli.output import print_run, progress
 @options.store
 @click.option("--model", type=click.Choice(["dgcnn", "pointnet"]), help="The backbone.  [default: dgcnn]")
 @options.training
-def train_paranet(store: Path | None, as_json: bool, **rest: Any) -> None:
+def train_paranet(store: str | None, as_json: bool, **rest: Any) -> None:
     """Pre-train ParaNet's unfolding network, without labels, for `encode --mode off-io`.
 
     \b

@@ -38,7 +38,7 @@ units = click.option(
 @moved_meshes
 @options.recorded_seed
 @options.computing
-def train_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
+def train_pu(store: str | None, as_json: bool, **rest: Any) -> None:
     """Train an upsampler on patches of the store's source meshes or dense clouds.
 
     It needs no encoding: each patch is laid out as an image when it is drawn.
@@ -74,7 +74,7 @@ def train_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
 @moved_meshes
 @options.seed
 @options.computing
-def eval_pu(store: Path | None, as_json: bool, **rest: Any) -> None:
+def eval_pu(store: str | None, as_json: bool, **rest: Any) -> None:
     """Upsample 2,048 points of each test mesh to 8,192, and score them beside baselines.
 
     --metrics also takes emd and uniformity.

@@ -1,7 +1,6 @@
 """The search command."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
@@ -24,7 +23,7 @@ from pgitool.settings import MAX_RESULTS
 @options.as_json
 def search(
     query: str | None,
-    store: Path | None,
+    store: str | None,
     duplicates: bool,
     top: int,
     up: str | None,

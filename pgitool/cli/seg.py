@@ -16,7 +16,7 @@ METRICS = {"accuracy": "Point accuracy", "instance_miou": "Instance mIoU", "clas
 @options.model("pgitool.nets.segmenters:SEGMENTERS", "window-unet (default) or pe-net.")
 @options.pgi
 @options.training
-def train_seg(store: Path | None, as_json: bool, **rest: Any) -> None:
+def train_seg(store: str | None, as_json: bool, **rest: Any) -> None:
     """Train one part segmenter for all categories, into a folder under runs/.
 
     \b
@@ -36,7 +36,7 @@ def train_seg(store: Path | None, as_json: bool, **rest: Any) -> None:
 @options.run
 @options.metrics(METRICS)
 @options.computing
-def eval_seg(store: Path | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
+def eval_seg(store: str | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
     """Score a segmenter on a store's test shapes.
 
     \b

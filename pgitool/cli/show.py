@@ -1,6 +1,5 @@
 """The show command."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -26,7 +25,7 @@ from pgitool.tasks.show.settings import MAX_RATIO, MAX_SHAPES, VIEWS
 @click.option("--overwrite", is_flag=True, help="Replace a file that pgitool did not draw.")
 @options.seed
 @options.computing
-def show(store: Path | None, as_json: bool, **rest: Any) -> None:
+def show(store: str | None, as_json: bool, **rest: Any) -> None:
     """Draw a sheet of a store's shapes to a PNG file.
 
     \b

@@ -9,6 +9,7 @@ from pgitool.nets.window_net import RADII, WindowNet
 WIDE_RADII = (0.3, 0.6)
 POSES = 8  # the mirror images and quarter turns about z; the first is the shape as it is
 POSED = 0.85  # share of the training shapes whose pose is drawn at random
+PLAIN_SHARE, PLAIN_STEPS = 0.1, 300  # the last steps, the more of the two, see shapes only as they are
 OWN_SHARE = 0.3  # scales what a pose adds to the logits that all poses share
 LOCAL_WEIGHT = 0.3  # in the loss, of each of the two coarse scales' own guesses
 
@@ -33,6 +34,8 @@ class MomentNet(WindowNet):
         super().__init__(classes, width, dropout)
         self.head_poses = nn.Linear(self.head[-1].in_features, POSES * classes)  # type: ignore[arg-type]
         self.head_local = nn.ModuleList(nn.Conv2d(share * width, classes, 1) for share in (2, 3))
+        self.steps: Tensor
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))  # taken so far
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def describe(self, images: Tensor) -> list[Tensor]:
@@ -43,10 +46,12 @@ class MomentNet(WindowNet):
     def forward(self, images: Tensor) -> Tensor:
         return self._logits(self.scales(images), images.new_zeros(len(images), dtype=torch.int64))
 
-    def guesses(self, images: Tensor) -> list[tuple[float, Tensor]]:
-        """For training: weights in the loss, and logits of the whole shape and of each coarse pixel."""
+    def guesses(self, images: Tensor, steps: int) -> list[tuple[float, Tensor]]:
+        """For one of a training's `steps`: weights in the loss, and logits of the whole shape and of each coarse pixel."""
         poses = torch.randint(POSES, (len(images),), device=images.device)
-        poses = poses * (torch.rand(len(images), device=images.device) < POSED) * self.training
+        share = POSED * (self.steps < steps - max(PLAIN_SHARE * steps, PLAIN_STEPS)) * self.training
+        poses = poses * (torch.rand(len(images), device=images.device) < share)
+        self.steps += self.training
         scales = self.scales(posed(images, poses))
         local = [(LOCAL_WEIGHT, head(scale)) for head, scale in zip(self.head_local, scales[1:], strict=True)]
         return [(1.0, self._logits(scales, poses)), *local]

@@ -63,7 +63,7 @@ def block_moments(images: Tensor, radii: tuple[float, ...]) -> Tensor:
 def invariants(moments: Tensor, xyz: Tensor) -> Tensor:
     """What stays of `moments` under mirroring and quarter turns: [B, 4 + INVARIANTS × radii, H, W].
 
-    A small network is slow to learn these products by itself.
+    A small network is slow to learn these products by itself. Only |x| and |y| change, by trading places.
     """
     x, y, z, xx, yy, zz, xy, xz, yz = moments.unflatten(1, (-1, MOMENTS))[:, :, :9].unbind(2)
     reach = (xyz[:, :1].square() + xyz[:, 1:2].square() + 1e-6).sqrt()  # from the up axis

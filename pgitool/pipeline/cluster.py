@@ -40,7 +40,7 @@ def connect(address: str | None) -> Iterator["Cluster | None"]:
     try:
         from distributed import Client
     except ImportError:
-        raise PgiError("--scheduler needs Dask; run `pip install 'pgitool[cluster]'`") from None
+        raise PgiError("--scheduler needs Dask; run `pip install distributed`") from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError, AssertionError) as error:

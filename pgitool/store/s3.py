@@ -108,7 +108,7 @@ def _system() -> Any:
             try:
                 from s3fs import S3FileSystem
             except ImportError:
-                raise PgiError("a store on S3 needs s3fs; run `pip install 'pgitool[s3]'`") from None
+                raise PgiError("a store on S3 needs s3fs; run `pip install s3fs`") from None
             retries = {"mode": os.environ.get("AWS_RETRY_MODE", "standard")}
             attempts = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": ATTEMPTS}
             _systems[key] = S3FileSystem(

@@ -109,7 +109,7 @@ def test_no_dask_no_scheduler_and_no_workers(store, command, monkeypatch):
         assert "no Dask scheduler answers" in refusal(f"tcp://127.0.0.1:{port}")
         assert "hunter2" not in refusal(f"tcp://me:hunter2@127.0.0.1:{port}")
         monkeypatch.setitem(sys.modules, "distributed", None)
-        assert "pip install 'pgitool[cluster]'" in refusal(f"tcp://127.0.0.1:{port}")
+        assert "pip install distributed" in refusal(f"tcp://127.0.0.1:{port}")
     assert not Path("new.zarr").exists()
 
 

@@ -155,7 +155,7 @@ def test_each_dead_end_says_what_to_do(store, bucket, command, monkeypatch):
         assert "cannot reach" in refusal("info", bucket.store)
         monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")  # or the connection would be at hand
         monkeypatch.setitem(sys.modules, "s3fs", None)
-        assert "pip install 'pgitool[s3]'" in refusal("info", bucket.store)
+        assert "pip install s3fs" in refusal("info", bucket.store)
     assert sorted(path.name for path in Path().iterdir()) == ["meshes", "out.zarr"]
 
 

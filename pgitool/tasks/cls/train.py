@@ -111,7 +111,8 @@ class Classification:
         if isinstance(model, Joint):
             images, loss = model.images_and_loss(*inputs)
             model, inputs = model.classifier, [images]
-        guesses = model.guesses(*inputs) if isinstance(model, MomentNet) else [(1.0, model(*inputs))]
+        steps = self.settings["epochs"] * self.steps
+        guesses = model.guesses(inputs[0], steps) if isinstance(model, MomentNet) else [(1.0, model(*inputs))]
         for weight, logits in guesses:
             rows = logits.movedim(1, -1).flatten(0, -2)  # one for each shape, or for each of its pixels
             truth = labels[:, None].expand(-1, len(rows) // len(labels)).flatten()
