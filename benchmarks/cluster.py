@@ -2,14 +2,13 @@
 
 import shutil
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 from distributed import LocalCluster
 
 import pgitool
-from benchmarks.common import Result
+from benchmarks.common import Result, seconds
 from benchmarks.scale import write_folder, write_mesh
 from pgitool.memory import keep_freed_memory
 
@@ -54,9 +53,3 @@ def cases(folder, shapes):
     yield "sample, clouds of 1,024 points", 4 * shapes, partial(sample, clouds)
     yield "sample, meshes of 5,000 faces", shapes, partial(sample, meshes)
     yield "encode, direct", shapes, encode
-
-
-def seconds(function):
-    began = time.perf_counter()
-    function()
-    return time.perf_counter() - began

@@ -31,14 +31,15 @@ class Result:
         )
 
 
+def seconds(function):
+    began = time.perf_counter()
+    function()
+    return time.perf_counter() - began
+
+
 def timed(function, repeats=3):
     """The result of `function` and its shortest time in seconds, after one call to warm it up."""
-    result, times = function(), []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - began)
-    return result, min(times)
+    return function(), min(seconds(function) for _ in range(repeats))
 
 
 def timed_command(*words, cwd=None):

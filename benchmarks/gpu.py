@@ -31,11 +31,19 @@ def run(data):
             yield Result(f"encode --mode {mode}: shapes/s", shapes / (time.perf_counter() - began), aim)
         pgitool.encode("all.zarr")
         shapes = len(pgitool.PgiDataset("all.zarr", "train"))
-        for model, aim in (("moment-net", 20_000), ("pe-net", None)):
-            history = pgitool.train_cls("all.zarr", model=model, epochs=EPOCHS, device="cuda").history
+        for model, batch, aim in (
+            ("moment-net", 64, 20_000),
+            ("moment-net", 256, 20_000),
+            ("pe-net", 64, None),
+        ):
+            history = pgitool.train_cls(
+                "all.zarr", model=model, epochs=EPOCHS, batch=batch, device="cuda"
+            ).history
             seconds = np.median(np.diff([epoch["seconds"] for epoch in history]))
             detail = f"validation included; {history[-1]['val_accuracy']:.3f} after {EPOCHS} epochs"
-            yield Result(f"train cls --model {model}: shapes/s", shapes / seconds, aim, detail=detail)
+            yield Result(
+                f"train cls --model {model} --batch {batch}: shapes/s", shapes / seconds, aim, detail=detail
+            )
     for count in (2048, 100_000):
         points, seconds = terrain(*np.random.default_rng(0).random((2, count))), {}
         for device in ("cuda", "cpu"):

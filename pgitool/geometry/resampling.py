@@ -10,6 +10,7 @@ from pgitool.geometry.neighbours import nearest
 from pgitool.geometry.quality import kept_points
 
 SWAP_ROUNDS = 600
+REACH = 8  # pixels; a lost point with no spare pixel so near takes any, and the swaps bring it back
 
 
 @lru_cache(4)
@@ -35,15 +36,7 @@ def keep_every_point(embedding: np.ndarray, index: np.ndarray, seed: int = 0) ->
     if not len(lost):
         return index
     flat, pixels = index.ravel().copy(), pixel_places(side)
-    spare = np.ones(len(flat), bool)
-    spare[np.unique(flat, return_index=True)[1]] = False
-    while len(lost):
-        free = np.flatnonzero(spare)
-        wishes = free[nearest(pixels[free], embedding[lost], min(8, len(free)))[1]]
-        lost = lost[: _grant(lost, wishes, spare, flat)]
-        if len(lost) and len(lost) > 0.75 * len(wishes):  # one clump: any pixels will do for the swaps
-            flat[np.flatnonzero(spare)[: len(lost)]] = lost
-            break
+    _grant(lost, np.rint(embedding[lost] * (side - 1)).astype(np.int64), flat, side, len(embedding))
 
     state, target = np.zeros((4, len(flat)), np.float32), np.zeros((3, len(flat)), np.float32)
     state[:2], state[3], target[:2] = embedding[flat].T, flat, pixels.T
@@ -65,15 +58,19 @@ def _sweep_all(state: np.ndarray, target: np.ndarray, offsets: np.ndarray) -> No
 
 
 @kernel
-def _grant(lost: np.ndarray, wishes: np.ndarray, spare: np.ndarray, flat: np.ndarray) -> int:
-    """Give each lost point the first of its wishes that is still spare. Those left move to the front."""
-    left = 0
+def _grant(lost: np.ndarray, wishes: np.ndarray, flat: np.ndarray, side: int, count: int) -> None:
+    """Give each lost point a pixel that repeats a point: the nearest to its wish, if one is within reach."""
+    spare, shown = np.empty(len(flat), np.bool_), np.zeros(count, np.bool_)
+    for pixel in range(len(flat)):
+        spare[pixel], shown[flat[pixel]] = shown[flat[pixel]], True
+    first = 0
     for at in range(len(lost)):
-        for pixel in wishes[at]:
-            if spare[pixel]:
-                spare[pixel], flat[pixel] = False, lost[at]
-                break
-        else:
-            lost[left] = lost[at]
-            left += 1
-    return left
+        while not spare[first]:
+            first += 1
+        down, across, best, least = wishes[at, 0], wishes[at, 1], first, 3 * REACH**2
+        for y in range(max(down - REACH, 0), min(down + REACH + 1, side)):
+            for x in range(max(across - REACH, 0), min(across + REACH + 1, side)):
+                squared = (y - down) ** 2 + (x - across) ** 2
+                if spare[y * side + x] and squared < least:
+                    best, least = y * side + x, squared
+        spare[best], flat[best] = False, lost[at]

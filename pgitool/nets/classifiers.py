@@ -39,7 +39,11 @@ def _pe_net(*widths: int, normals: bool = True) -> Classifier:
 
 CLASSIFIERS = {
     "moment-net": Classifier(
-        MomentNet, {"width": 64, "dropout": 0.3}, augmentation={"scale": 1.2}, effort=4600, weight_decay=0.1
+        MomentNet,
+        {"width": 64, "dropout": 0.3},
+        augmentation={"scale": 1.45, "warp": 0.04},
+        effort=4600,
+        weight_decay=0.3,
     ),
     "window-net": Classifier(WindowNet, {"width": 64, "dropout": 0.3}),
     "paranet-sc": _paranet_sc(),

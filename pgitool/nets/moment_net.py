@@ -47,7 +47,7 @@ class MomentNet(WindowNet):
         return self._logits(self.scales(images), images.new_zeros(len(images), dtype=torch.int64))
 
     def guesses(self, images: Tensor, steps: int) -> list[tuple[float, Tensor]]:
-        """For one of a training's `steps`: weights in the loss, and logits of the whole shape and of each coarse pixel."""
+        """In a training of `steps`: weights in the loss, and logits of the shape and of each coarse pixel."""
         poses = torch.randint(POSES, (len(images),), device=images.device)
         share = POSED * (self.steps < steps - max(PLAIN_SHARE * steps, PLAIN_STEPS)) * self.training
         poses = poses * (torch.rand(len(images), device=images.device) < share)

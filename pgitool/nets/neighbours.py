@@ -6,6 +6,7 @@ import torch
 from pgitool.geometry.neighbours import nearest
 
 TREE_DIMENSIONS = 3  # in more, a kd-tree prunes too little to beat a matrix product
+FEW = 4  # neighbours, which a GPU finds sooner one by one
 CPU_PAIRS, GPU_PAIRS = 1 << 22, 1 << 26  # distances held at once
 
 
@@ -18,8 +19,18 @@ def nearest_rows(points: torch.Tensor, queries: torch.Tensor, k: int) -> torch.T
         return torch.from_numpy(np.stack(found))
     block = max(1, (CPU_PAIRS if points.is_cpu else GPU_PAIRS) // (len(points) * points.shape[1]))
     with torch.autocast(points.device.type, enabled=False):
-        rows = [torch.cdist(some, points).topk(k, largest=False).indices for some in queries.split(block, 1)]
+        rows = [_smallest(torch.cdist(some, points), k) for some in queries.split(block, 1)]
     return torch.cat(rows, dim=1)
+
+
+def _smallest(distances: torch.Tensor, k: int) -> torch.Tensor:
+    if distances.is_cpu or k > FEW:
+        return distances.topk(k, largest=False).indices
+    rows = []
+    for _ in range(k):
+        rows.append(distances.argmin(dim=2, keepdim=True))
+        distances.scatter_(2, rows[-1], torch.inf)
+    return torch.cat(rows, dim=2)
 
 
 def nearest_other_rows(points: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
+WAVES, WAVE_NUMBER = 4, 1.5  # radians a unit, typically, along each axis
 NOISE_TABLE = 4093  # random values a shape; points that share one by chance only move alike
 
 
@@ -30,6 +31,7 @@ class Augmentation:
     )
     jitter: float = 0.0  # standard deviation of the noise on each point
     dropout: float = 0.0  # share of a shape's points, at most, that become copies of its first
+    warp: float = 0.0  # typical height of each of the long waves that bend a shape; normals are not bent
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         scale, shift, sign = 2 * torch.rand(3, len(images), 3, 1, 1, device=images.device) - 1
@@ -41,6 +43,8 @@ class Augmentation:
         if self.turn:
             images = self._turn(images)
         xyz = self._disturb(images[:, :3]) if self.jitter or self.dropout else images[:, :3]
+        if self.warp:
+            xyz = self._bend(xyz)
         xyz = (xyz * scale).add_(shift * self.shift).contiguous()
         if images.shape[1] == 3:
             return xyz
@@ -55,6 +59,12 @@ class Augmentation:
         chosen = torch.rand(batch, 1, 1, device=device) < self.turn
         turns = torch.where(chosen, turns, torch.eye(3, device=device))
         return (turns[:, None] @ images.reshape(batch, images.shape[1] // 3, 3, -1)).view(images.shape)
+
+    def _bend(self, xyz: torch.Tensor) -> torch.Tensor:
+        heights, directions = torch.randn(2, len(xyz), WAVES, 3, device=xyz.device)
+        points, phases = xyz.flatten(2), math.tau * torch.rand(len(xyz), WAVES, 1, device=xyz.device)
+        waves = torch.baddbmm(phases, directions, points, alpha=WAVE_NUMBER).sin_()
+        return torch.baddbmm(points, heights.mT, waves, alpha=self.warp).view(xyz.shape)
 
     def _disturb(self, xyz: torch.Tensor) -> torch.Tensor:
         """Jitter and drop points. Chance is looked up by a pixel's value, so a point's pixels stay equal."""

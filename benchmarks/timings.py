@@ -1,0 +1,108 @@
+"""Every command and function, on few and many generated meshes at three counts of points. No targets."""
+
+import shutil
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+
+import pgitool
+from benchmarks.common import Result, seconds, timed, timed_command
+from benchmarks.common import pgitool as command
+from benchmarks.startup import EXAMPLES
+
+FEW = 10
+MANY = {256: 10_000, 1024: 10_000, 16_384: 640}  # by points; the last two hold about as many in all
+QUERY, TEST = "bench/train/bench_0000.off", "meshes/bench/test"
+
+
+def cases(points):
+    """Each command's words, the same in Python, and whether it is also timed on many shapes."""
+    yield (
+        f"sample meshes s.zarr --points {points}",
+        lambda: pgitool.sample("meshes", "s.zarr", points=points),
+        True,
+    )
+    for mode in ("on-io", "off-io", "pe-net", "direct"):
+        yield f"encode --mode {mode}", lambda mode=mode: pgitool.encode(mode=mode), not mode.endswith("-io")
+    yield "info", pgitool.info, True
+    yield "verify", pgitool.verify, True
+    yield "train cls --epochs 1", lambda: pgitool.train_cls(epochs=1), True
+    yield "eval cls", pgitool.eval_cls, True
+    yield f"predict cls {TEST}", lambda: pgitool.predict_cls(TEST), True
+    yield "train seg --epochs 1", lambda: pgitool.train_seg(epochs=1), True
+    yield "eval seg", pgitool.eval_seg, True
+    yield f"predict seg {TEST} --category bench", lambda: pgitool.predict_seg(TEST, category="bench"), True
+    yield "train paranet --epochs 1", lambda: pgitool.train_paranet(epochs=1), False
+    yield f"search meshes/{QUERY}", lambda: pgitool.search(f"meshes/{QUERY}"), True
+    yield "search --duplicates", pgitool.find_duplicates, True
+    yield "show", pgitool.show, True
+    for kind in ("npy", "png", "ply", "npz"):
+        yield (
+            f"export --format {kind} -o {kind}",
+            lambda kind=kind: pgitool.export(None, kind, format=kind),
+            True,
+        )
+    yield "upsample ply dense", lambda: pgitool.upsample("ply", "dense"), False
+    yield "compare dense ply", lambda: pgitool.compare("dense", "ply"), False
+    yield "eval pu", pgitool.eval_pu, False
+
+
+def run(data, many=MANY):
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        for points, shapes in many.items():
+            for count in (FEW, shapes):
+                yield from commands(meshes(count), count, points)
+            yield from functions(meshes(FEW) / QUERY, points)
+
+
+def meshes(count):
+    """A folder of that many, of eight classes with part labels."""
+    folder = Path(f"meshes-{count}").resolve()
+    if not folder.exists():
+        timed_command(EXAMPLES / "make_shapes.py", folder, "--parts", "--per-class", max(count // 8, 5))
+        if count == FEW:
+            for name in sorted(folder.iterdir())[2:]:
+                shutil.rmtree(name)
+    return folder
+
+
+def commands(source, count, points):
+    """Few shapes also go through the functions, after a first pass to warm them up."""
+    chosen = [case[:2] for case in cases(points) if case[2] or count == FEW]
+    for _ in range(2 if count == FEW else 0):
+        with tempfile.TemporaryDirectory(dir=".") as scratch, chdir(scratch):
+            Path("meshes").symlink_to(source)
+            calls = {words: seconds(function) for words, function in chosen}
+    with tempfile.TemporaryDirectory(dir=".") as scratch, chdir(scratch):
+        Path("meshes").symlink_to(source)
+        for words, _ in chosen:
+            _, spent, memory = command(*words.split())
+            detail = f"{memory:.0f} MB" + (f"; the function {calls[words]:.3f} s" if count == FEW else "")
+            yield Result(f"{count:,} × {points:,}, s: {words[:40]}", spent, detail=detail)
+
+
+def functions(file, points):
+    mesh, method = pgitool.read_shape(file), pgitool.load_upsampler()
+    sample = pgitool.sample_shape(mesh, points)
+    xyz, dense = sample.points, pgitool.sample_shape(mesh, 4 * points).points
+    pgitool.sample(file.parents[2], f"{points}.zarr", points=points)
+    pgitool.encode(store := f"{points}.zarr")
+    for name, function in {
+        "read_shape": lambda: pgitool.read_shape(file),
+        "sample_shape": lambda: pgitool.sample_shape(mesh, points),
+        "sample_mesh": lambda: pgitool.sample_mesh(mesh.vertices, mesh.faces, points=points),
+        "grid_layout": lambda: pgitool.grid_layout(xyz),
+        "encode_points": lambda: pgitool.encode_points(xyz),
+        "embed_points": lambda: pgitool.embed_points(xyz, sample.normals),
+        "upsample_points": lambda: pgitool.upsample_points(xyz),
+        "upsample_cloud": lambda: pgitool.upsample_cloud(xyz, 4, method),
+        "score_cloud": lambda: pgitool.score_cloud(xyz, dense, metrics="cd,hd"),
+        "write_cloud": lambda: pgitool.write_cloud(Path("a.ply"), pgitool.Cloud(xyz)),
+        "open_store": lambda: pgitool.open_store(store),
+        "PgiDataset": lambda: list(pgitool.PgiDataset(store).batches(64, np.random.default_rng(0))),
+        "PointDataset": lambda: list(pgitool.PointDataset(store).batches(64, np.random.default_rng(0))),
+        "PgiStream": lambda: list(pgitool.PgiStream(store)),
+    }.items():
+        yield Result(f"{points:,} points, ms: {name}", 1e3 * timed(function, 2)[1])
