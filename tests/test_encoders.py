@@ -58,6 +58,13 @@ def test_quality_by_hand():
     assert found == pytest.approx({"coverage": 0.75, "chamfer": 9 / 4, "stretch": 1 / 1.5})
 
 
+def test_quality_is_the_same_by_all_pairs_and_by_a_tree(monkeypatch):
+    points, index = cloud("rod", 256), np.random.default_rng(0).permutation(256).reshape(16, 16)
+    by_pairs = image_quality(points, index)
+    monkeypatch.setattr("pgitool.geometry.quality.ALL_PAIRS", 0)
+    assert image_quality(points, index) == pytest.approx(by_pairs, rel=1e-5)
+
+
 @given(st.integers(2, 300), st.integers(0, 20), st.sampled_from([0.0, 0.01, 1.0]))
 def test_lossless_resampling_keeps_every_point_however_crowded(count, extra, spread):
     embedding = 0.5 + spread * (np.random.default_rng(count).random((count, 2)) - 0.5)

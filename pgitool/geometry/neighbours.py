@@ -4,9 +4,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 
+def tree_of(points: np.ndarray) -> KDTree:
+    return KDTree(points, balanced_tree=False, compact_nodes=False)
+
+
 def nearest(points: np.ndarray, queries: np.ndarray, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Distances to, and rows of, the `k` nearest `points` of each query: two [Q, k] arrays, nearest first."""
-    distance, row = KDTree(points, balanced_tree=False, compact_nodes=False).query(queries, k)
+    distance, row = tree_of(points).query(queries, k)
     return distance.reshape(-1, k), row.reshape(-1, k)
 
 

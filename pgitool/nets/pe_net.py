@@ -10,7 +10,7 @@ from torch import nn
 
 from pgitool.nets.resnet import Block, convolution
 
-PIECE_POINTS = 1 << 14  # embedded at once outside training, so that memory does not grow with a cloud
+PIECE_POINTS = 1 << 14  # that a GPU embeds at once outside training, so memory does not grow with a cloud
 CACHED_POINTS = 512  # whose widest embeddings fit in a CPU's cache
 
 
@@ -33,7 +33,8 @@ class PointEmbedding(nn.Module):
             sign = torch.where((xyz * normal).sum(dim=1, keepdim=True) < 0, -0.5, 0.5)
             xyz = torch.cat([xyz, sign * normal], dim=1)
         values, total = xyz[..., 0].mT, xyz.new_zeros(len(points), self.width)  # [B, N, C], [B, k]
-        piece = values.shape[1] if self.training else max(1, PIECE_POINTS // len(values))
+        piece = CACHED_POINTS if values.is_cpu else max(1, PIECE_POINTS // len(values))
+        piece = values.shape[1] if self.training else piece
         for start in range(0, values.shape[1], piece):
             some = values[:, start : start + piece]
             hidden = self.hidden(some.flatten(0, 1)).unflatten(0, some.shape[:2])

@@ -5,11 +5,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from pgitool.geometry.neighbours import nearest, nearest_other
+from pgitool.geometry.neighbours import nearest_other, tree_of
 from pgitool.report import Progress, silent
 from pgitool.store.store import Store, open_store
 from pgitool.tasks.search.library import Library, Member
@@ -19,6 +20,7 @@ LEAST_SIMILARITY = 0.9
 MOST_GAP = 1.15  # two random samplings of one surface lie about 1 apart, and two Poisson ones less
 SHAPES_AT_ONCE = 4096
 PERCENTILE = 99
+GLANCE = 8  # most pairs are told apart by one in so many of their points
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,12 @@ def find_duplicates(
     found = []
     with _clouds(library, np.unique(list(similarity)).astype(np.int64)) as cloud:
         spacing = cache(lambda at: float(np.percentile(nearest_other(cloud(at))[0], PERCENTILE)))
+        tree = lru_cache(2)(lambda at: tree_of(cloud(at)))
         with progress("Comparing", len(similarity), "pairs") as advance:
             for a, b in sorted(similarity):
-                gap = _gap(cloud(a), cloud(b), max(spacing(a), spacing(b), 1e-9))
-                if gap <= MOST_GAP:
+                unit = max(spacing(a), spacing(b), 1e-9)
+                gap = _gap(tree(a), cloud(b), unit)
+                if gap <= MOST_GAP and (gap := max(gap, _gap(tree(b), cloud(a), unit))) <= MOST_GAP:
                     first, second = library.member(a), library.member(b)
                     straddles = (first.split == "test") != (second.split == "test")
                     found.append(Duplicate(first, second, similarity[a, b], gap, straddles))
@@ -84,9 +88,9 @@ def _candidates(library: Library) -> dict[tuple[int, int], float]:
     return pairs
 
 
-def _gap(first: np.ndarray, second: np.ndarray, spacing: float) -> float:
-    gap = 0.0
-    for points, queries in ((first, second), (second, first)):
-        if gap <= MOST_GAP:
-            gap = max(gap, float(np.percentile(nearest(points, queries)[0], PERCENTILE) / spacing))
-    return gap
+def _gap(tree: KDTree, queries: np.ndarray, spacing: float) -> float:
+    """How far `queries` lie from the points of `tree`; infinity where that is surely over `MOST_GAP`."""
+    glance = tree.query(queries[::GLANCE], distance_upper_bound=MOST_GAP * spacing)[0]
+    if np.isinf(glance).sum() > len(queries) * (100 - PERCENTILE) / 100 + 1:
+        return np.inf
+    return float(np.percentile(tree.query(queries)[0], PERCENTILE) / spacing)
