@@ -9,7 +9,7 @@ from pgitool.nets.window_net import RADII, WindowNet
 WIDE_RADII = (0.3, 0.6)
 POSES = 8  # the mirror images and quarter turns about z; the first is the shape as it is
 POSED = 0.85  # share of the training shapes whose pose is drawn at random
-PLAIN_SHARE, PLAIN_STEPS = 0.1, 300  # the last steps, the more of the two, see shapes only as they are
+PLAIN_SHARE, PLAIN_STEPS = 0.3, 300  # the last steps, the more of the two, see shapes only as they are
 OWN_SHARE = 0.3  # scales what a pose adds to the logits that all poses share
 LOCAL_WEIGHT = 0.3  # in the loss, of each of the two coarse scales' own guesses
 
