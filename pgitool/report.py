@@ -16,3 +16,8 @@ Progress = Callable[[str, int, str], AbstractContextManager[Advance]]
 def silent(title: str, total: int, unit: str) -> Iterator[Advance]:
     """The Progress that shows nothing."""
     yield lambda done: None
+
+
+def item_name(name: str, item: int) -> str:
+    """How a shape is named to the user: its file, and after the first of a packed file its number."""
+    return f"{name}#{item}" if item else name

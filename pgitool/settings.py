@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from numbers import Integral
 
 from pgitool.errors import PgiError
 
@@ -21,6 +22,8 @@ MIN_BATCH, MAX_BATCH = 4, 4096  # batches are cut evenly, and a batch norm needs
 
 
 def check_range(name: str, value: int, low: int, high: int) -> None:
+    if not isinstance(value, Integral):
+        raise PgiError(f"{name} must be a whole number, not {value!r}")
     if not low <= value <= high:
         raise PgiError(f"{name} must be between {low} and {high}, not {value}")
 

@@ -175,6 +175,23 @@ def test_matrices_come_out_orthogonal_alone_or_stacked():
         assert (torch.linalg.svdvals(result) / 2 - 1).abs().max() < 0.35
 
 
+def test_slips_in_arguments_are_named(store, command):
+    assert "--model" in command("train", "cls", "--model", "", code=2).stderr
+    with pytest.raises(PgiError, match="epochs must be a whole number"):
+        pgitool.train_cls(epochs=2.0)
+    with pytest.raises(PgiError, match="give 1"):
+        Augmentation(scale=0)
+
+
+def test_bending_is_smooth_and_keeps_repeated_pixels_equal():
+    torch.manual_seed(0)
+    line = torch.linspace(-1, 1, 50).expand(16, 3, 2, 50)
+    moves = Augmentation(scale=1, shift=0, rearrange=False, warp=0.04)(line) - line
+    torch.testing.assert_close(moves[:, :, 0], moves[:, :, 1])
+    assert 0.03 < moves.std() < 0.09
+    assert moves.diff().std() < 0.2 * moves.std()
+
+
 def test_the_batch_can_be_chosen(store, command):
     command("train", "cls", "--epochs", 1, "--batch", 5)
     assert json.loads(Path("runs/cls-001/run.json").read_text())["settings"]["batch"] == 5

@@ -1,6 +1,7 @@
 import json
 import zlib
 from pathlib import Path
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -107,6 +108,24 @@ def test_vectors_are_exported_by_name(store):
     pgitool.encode(store, "pe-net")
     pgitool.export(store, format="npy", pgi="pe-net", classes="rod")
     assert np.load("export/vector.npy").shape == (8, 1024)
+
+
+def test_npy_leaves_no_array_of_an_earlier_export(store):
+    pgitool.encode(mode="pe-net")
+    pgitool.export(format="npy", classes="box")
+    with pytest.raises(PgiError, match="--overwrite"):
+        pgitool.export(format="npy", classes="rod", pgi="pe-net")
+    assert Path("export/image.npy").exists()
+    pgitool.export(format="npy", classes="rod", pgi="pe-net", overwrite=True)
+    assert {"image", "index", "vector"} & {file.stem for file in Path("export").iterdir()} == {"vector"}
+
+
+def test_an_interrupted_overwrite_does_not_look_finished(store, monkeypatch):
+    listing = pgitool.export(classes="box").listing
+    monkeypatch.setattr("pgitool.tasks.export.export.read_shapes", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        pgitool.export(classes="rod", overwrite=True)
+    assert not listing.exists()
 
 
 def test_colliding_names_get_files_of_their_own():

@@ -7,6 +7,7 @@ import click
 
 from pgitool.cli import options
 from pgitool.cli.output import print_json, print_predictions, print_run, print_table, progress, say
+from pgitool.report import item_name
 from pgitool.settings import MAX_BATCH, MIN_BATCH
 
 METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
@@ -93,8 +94,5 @@ def predict_cls(files: tuple[Path, ...], as_json: bool, **rest: Any) -> None:
 
     predictions = predict_cls(files, progress=progress, **rest)
     labelled = [prediction for prediction in predictions if not prediction.error]
-    rows = [
-        [p.file + f"#{p.item}" * (p.item > 0), p.label, f"{max(p.probabilities.values()):.0%}"]
-        for p in labelled
-    ]
+    rows = [[item_name(p.file, p.item), p.label, f"{max(p.probabilities.values()):.0%}"] for p in labelled]
     print_predictions(predictions, ["file", "class", "probability"], rows, 2, as_json)

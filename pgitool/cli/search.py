@@ -7,6 +7,7 @@ import click
 
 from pgitool.cli import options
 from pgitool.cli.output import print_json, print_table, progress, say
+from pgitool.report import item_name
 from pgitool.settings import MAX_RESULTS
 
 
@@ -71,4 +72,4 @@ def _duplicates(store: str | None, as_json: bool, rest: dict[str, Any]) -> None:
 
 
 def _cells(shape: Any) -> list[str]:
-    return [shape.name + f"#{shape.item}" * (shape.item > 0), shape.split or ""]
+    return [item_name(shape.name, shape.item), shape.split or ""]

@@ -23,6 +23,12 @@ def turn_up(points: np.ndarray, up: np.ndarray) -> np.ndarray:
     return points
 
 
+def upright(xyz: np.ndarray, normals: np.ndarray | None, up: int) -> np.ndarray:
+    """What encoders take: [P, 6] float32 points and normals (zero: none), with the axis `up` turned to z."""
+    parts = xyz, np.zeros_like(xyz) if normals is None else normals
+    return np.hstack([part @ TO_Z_UP[up].T for part in parts], dtype=np.float32)
+
+
 def normalise(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Centre [P, 3] points on their mean and scale them into the unit sphere, working in float64.
 

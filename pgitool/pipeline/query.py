@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.frames import TO_Z_UP, normalise
+from pgitool.geometry.frames import normalise, upright
 from pgitool.geometry.sampling import sample_shape
 from pgitool.geometry.shapes import Shape
 from pgitool.io.read import default_up, read_shape
@@ -30,8 +30,5 @@ def read_query(path: Path, item: int, sampling: Sampling, up: str | None) -> Que
         xyz = normalise(sample.points[: sample.count])[0]
     except ShapeError as error:
         raise ShapeError(f"{path}: {error}") from error
-    normals = np.zeros_like(xyz) if sample.normals is None else sample.normals[: sample.count]
-    turn = TO_Z_UP[AXES.index(up)].T
-    return Query(
-        shape, sample.points[: sample.count], np.hstack([xyz @ turn, normals @ turn], dtype=np.float32)
-    )
+    normals = None if sample.normals is None else sample.normals[: sample.count]
+    return Query(shape, sample.points[: sample.count], upright(xyz, normals, AXES.index(up)))

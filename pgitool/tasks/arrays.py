@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from pgitool.encoders import load_encoder
 from pgitool.errors import PgiError, ShapeError
-from pgitool.geometry.frames import TO_Z_UP, normalise
+from pgitool.geometry.frames import TO_Z_UP, normalise, upright
 from pgitool.geometry.layout import require_room, smallest_side
 from pgitool.geometry.sampling import Sample, sample_shape
 from pgitool.geometry.shapes import Mesh
@@ -32,7 +32,7 @@ class Pgi:
     @property
     def planes(self) -> np.ndarray:
         """The image as `PgiDataset` would serve it: [3, M, M], turned to z up."""
-        return np.ascontiguousarray(_upright(self.image, self.up).transpose(2, 0, 1))
+        return np.ascontiguousarray((self.image @ TO_Z_UP[AXES.index(self.up)].T).transpose(2, 0, 1))
 
 
 def sample_mesh(
@@ -79,7 +79,7 @@ def encode_points(
     encoding = Encoding(mode, smallest_side(len(xyz)) if resolution is None else resolution, resample, seed)
     if resample == "lossless":
         require_room(len(xyz), encoding.resolution)
-    index = _encode(xyz, np.zeros_like(xyz), up, encoding, weights, device)
+    index = _encode(xyz, None, up, encoding, weights, device)
     return Pgi(xyz[index], index, center, scale, up)
 
 
@@ -133,14 +133,9 @@ def _normalised(points: ArrayLike) -> tuple[np.ndarray, np.ndarray, float]:
     return normalise(given)
 
 
-def _upright(vectors: np.ndarray, up: str) -> np.ndarray:
-    check_choice("up axis", up, AXES)
-    return vectors @ TO_Z_UP[AXES.index(up)].T
-
-
 def _encode(
     xyz: np.ndarray,
-    normals: np.ndarray,
+    normals: np.ndarray | None,
     up: str,
     encoding: Encoding,
     file: PathLike | None,
@@ -153,6 +148,7 @@ def _encode(
         weights = shipped(encoder.SHIPPED) if file is None else Weights.read(file)
     elif file is not None:
         raise PgiError(f"`{encoding.mode}` uses no weights; leave them out, or choose the mode off-io")
-    cloud = np.hstack([_upright(xyz, up), _upright(normals, up)], dtype=np.float32)
+    check_choice("up axis", up, AXES)
+    cloud = upright(xyz, normals, AXES.index(up))
     with encoder.prepared(len(cloud), encoding, device, weights) as encode:
         return encode([cloud])[0][0]

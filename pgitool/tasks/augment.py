@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
+from pgitool.errors import PgiError
+
 WAVES, WAVE_NUMBER = 4, 1.5  # radians a unit, typically, along each axis
 NOISE_TABLE = 4093  # random values a shape; points that share one by chance only move alike
 
@@ -32,6 +34,10 @@ class Augmentation:
     jitter: float = 0.0  # standard deviation of the noise on each point
     dropout: float = 0.0  # share of a shape's points, at most, that become copies of its first
     warp: float = 0.0  # typical height of each of the long waves that bend a shape; normals are not bent
+
+    def __post_init__(self) -> None:
+        if not self.scale > 0:
+            raise PgiError(f"scale is a factor, so it cannot be {self.scale}; give 1 for no scaling")
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         scale, shift, sign = 2 * torch.rand(3, len(images), 3, 1, 1, device=images.device) - 1

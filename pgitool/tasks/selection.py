@@ -7,6 +7,7 @@ import numpy as np
 
 from pgitool.errors import PgiError
 from pgitool.io.names import composed, matching_key, name_key
+from pgitool.report import item_name
 from pgitool.settings import SPLITS, check_choice
 from pgitool.store.store import Store
 
@@ -56,7 +57,7 @@ def spread_rows(store: Store, rows: np.ndarray, count: int, seed: int) -> np.nda
 def shape_name(store: Store, row: int) -> str:
     """The name that `select_rows` finds the row by."""
     item = int(store.summary["item"][row])
-    return str(store.summary["name"][row]) + f"#{item}" * (item > 0)
+    return item_name(str(store.summary["name"][row]), item)
 
 
 def _named(store: Store, rows: np.ndarray, typed: str) -> np.ndarray:

@@ -54,7 +54,7 @@ def export(
     rows, pgi = np.sort(select_rows(store, names, classes, split)), _encoding(store, format, pgi)
     files = {row: f"{stem}.{format}" for row, stem in file_stems(store).items() if format in FILE_A_SHAPE}
     listing, described = f"shapes-{format}.json", _describe(store, rows, pgi, files)
-    folder.check(listing, described)
+    folder.clear(listing, unless=described)
 
     def counted(advance: Advance) -> Iterator[StoredShape]:
         for shape in read_shapes(store, rows, pgi):

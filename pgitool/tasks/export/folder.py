@@ -17,11 +17,12 @@ class OutputFolder:
         self.path, self.overwrite, self._real = path, overwrite, path.resolve()
         self.written = self.unchanged = 0
 
-    def check(self, name: str, data: bytes) -> None:
-        """Refuse now what `write` would refuse later."""
+    def clear(self, name: str, unless: bytes | None = None) -> None:
+        """Remove a file that would not fit this export, `unless` it has that content."""
         file = self.path / name
-        if not (file.is_file() and file.read_bytes() == data):
+        if unless is None or not file.is_file() or file.read_bytes() != unless:
             self._require_free(file)
+            file.unlink(missing_ok=True)
 
     def write(self, name: str, data: bytes) -> None:
         with self.open(name) as file:

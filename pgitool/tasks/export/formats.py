@@ -18,6 +18,7 @@ from pgitool.tasks.stored_shapes import StoredShape
 
 PNG_TOP = 65535  # stands for 1, and 0 for -1
 PNG_KEYWORD = "pgi"
+OPTIONAL = {"image", "index", "vector", "normal", "has_normal", "part"}  # columns
 
 
 def _npz(store: Store, shape: StoredShape) -> bytes:
@@ -53,7 +54,10 @@ def write_stacks(folder: OutputFolder, shapes: Iterable[StoredShape], total: int
     files: dict[str, BinaryIO] = {}
     with ExitStack() as stack:
         for shape in shapes:
-            for name in shape.arrays.keys() - omit:
+            names = shape.arrays.keys() - omit
+            for name in () if files else sorted(OPTIONAL - names):  # an earlier export's, of other shapes
+                folder.clear(f"{name}.npy")
+            for name in names:
                 values = shape.arrays[name]
                 if name not in files:
                     files[name] = stack.enter_context(folder.open(f"{name}.npy"))
