@@ -14,6 +14,7 @@ from pgitool.geometry.frames import normalise
 from pgitool.geometry.layout import smallest_side, sweep_pairs
 from pgitool.geometry.quality import image_quality
 from pgitool.geometry.resampling import keep_every_point, pixel_places, resample_nearest
+from pgitool.nets.neighbours import nearest_rows
 from pgitool.nets.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
 from pgitool.weights.files import shipped
@@ -79,6 +80,15 @@ def test_resampling_against_exact_answers():
     assert np.array_equal(index.ravel(), cost.argmin(axis=1))
     ours = cost[np.arange(1024), keep_every_point(embedding, index).ravel()].sum()
     assert ours < 1.5 * cost[linear_sum_assignment(cost)].sum()
+
+
+@pytest.mark.parametrize("k", [1, 2, 4, 9])
+def test_neighbours_by_all_pairs_as_on_a_gpu_equal_the_trees(monkeypatch, k):
+    points, queries = torch.rand(2, 3, 20, 2, generator=torch.Generator().manual_seed(0))
+    by_tree = nearest_rows(points, queries, k)
+    monkeypatch.setattr("pgitool.nets.neighbours.TREE_DIMENSIONS", 0)
+    monkeypatch.setattr("pgitool.nets.neighbours.CPU_PAIRS", 400)
+    assert torch.equal(nearest_rows(points, queries, k), by_tree)
 
 
 def test_repulsion_is_equations_2_and_3():

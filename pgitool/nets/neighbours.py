@@ -6,7 +6,7 @@ import torch
 from pgitool.geometry.neighbours import nearest
 
 TREE_DIMENSIONS = 3  # in more, a kd-tree prunes too little to beat a matrix product
-FEW = 4  # neighbours, which a GPU finds sooner one by one
+FEW = 4  # neighbours, found one by one, which spares a GPU the many passes of `topk`
 CPU_PAIRS, GPU_PAIRS = 1 << 22, 1 << 26  # distances held at once
 
 
@@ -24,7 +24,7 @@ def nearest_rows(points: torch.Tensor, queries: torch.Tensor, k: int) -> torch.T
 
 
 def _smallest(distances: torch.Tensor, k: int) -> torch.Tensor:
-    if distances.is_cpu or k > FEW:
+    if k > FEW:
         return distances.topk(k, largest=False).indices
     rows = []
     for _ in range(k):
