@@ -23,7 +23,7 @@ from pgitool.tasks.cls.settings import resolve_settings
 from pgitool.tasks.stepper import Schedule, Stepper, hidden_matrices
 
 OURS = "pgitool"
-MINUTES = (2, 20)  # the last is what the default takes
+MINUTES = (2, 17)  # the last is what the default takes
 LEADS = {"per-pixel MLP": 1.5, "DGCNN, light": 0, "PointNet++, light": 0}
 BATCH = 32
 ORDERS = 4  # farthest-point orders of each training shape, from different starts
@@ -127,7 +127,7 @@ def plot(curves, file):
         minutes, accuracy = np.transpose(pairs)
         axes.plot(minutes, 100 * accuracy, "o-", label=name, linewidth=2.5 if name == OURS else 1.2)
     axes.set(xscale="log", xlabel="Minutes of training on one core", ylabel="Test accuracy, %")
-    axes.set_xticks([2, 5, 10, 20], ["2", "5", "10", "20"], minor=False)
+    axes.set_xticks([2, 5, 10, 17], ["2", "5", "10", "17"], minor=False)
     axes.set_xticks([], minor=True)
     axes.set_title("ModelNet40, 1,024 random points", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
