@@ -13,7 +13,7 @@ demo: $(VENV)/installed
 	cd demo && $(BIN)/pgitool eval cls out.zarr
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
