@@ -1,4 +1,4 @@
-"""Two threads against one, and two Dask workers against two threads. Starting Python is left out."""
+"""Two workers against one, and two Dask workers against two local ones. Dask is started beforehand."""
 
 import shutil
 import tempfile
@@ -13,7 +13,7 @@ from benchmarks.scale import write_folder, write_mesh
 from pgitool.memory import keep_freed_memory
 
 
-def run(data, shapes=4096):
+def run(data, shapes=8192):
     keep_freed_memory(16 << 20)  # as the command does
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
@@ -28,9 +28,9 @@ def run(data, shapes=4096):
         for what, count, work in cases(Path(scratch, "timed"), shapes):
             one, two, dask = (count / work(**way) for way in ways)
             detail = f"{two:,.0f} against {one:,.0f} shapes/s"
-            yield Result(f"{what}: two threads ÷ one", two / one, at_least=1.7, detail=detail)
+            yield Result(f"{what}: two workers ÷ one", two / one, at_least=1.7, detail=detail)
             detail = f"{dask:,.0f} shapes/s"
-            yield Result(f"{what}: time on Dask ÷ on two threads", two / dask, at_most=1.2, detail=detail)
+            yield Result(f"{what}: time on Dask ÷ on two here", two / dask, at_most=1.2, detail=detail)
 
 
 def cases(folder, shapes):

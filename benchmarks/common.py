@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
@@ -43,12 +44,15 @@ def timed(function, repeats=3):
 
 
 def timed_command(*words, cwd=None):
-    """Run `python *words`: its stdout, its seconds and the peak of its resident memory in MB."""
+    """Run `python *words`: its stdout, its seconds and the peak MB resident in it and its children."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        began, peak = time.perf_counter(), 0
+        began, looked, peak = time.perf_counter(), -1.0, 0
         process = psutil.Popen([sys.executable, *map(str, words)], stdout=out, stderr=errors, cwd=cwd)
         while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
+            if (now := time.perf_counter()) - looked > 0.5:  # finding them reads every process's entry
+                family, looked = [process, *process.children()], now
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(member.memory_info().rss for member in family))
             time.sleep(0.01)
         seconds = time.perf_counter() - began
         out.seek(0), errors.seek(0)

@@ -13,6 +13,7 @@ from pgitool.files import Files, as_paths
 from pgitool.io.folders import discover, read_labels
 from pgitool.io.read import READERS, content_hash
 from pgitool.pipeline.cluster import Cluster, connect
+from pgitool.pipeline.helpers import job_maker
 from pgitool.pipeline.jobs import run_jobs, worker_count
 from pgitool.pipeline.plan import Plan, Source, spread
 from pgitool.pipeline.sample_job import SampleJob, sample_jobs
@@ -89,7 +90,7 @@ def sample(
 def _update(
     folder: Location, header: dict[str, Any], found: list[Source], runner: Cluster | int, progress: Progress
 ) -> list[tuple[Counter[str], list[str]]]:
-    """Bring every shard up to date, on a cluster or on that many threads."""
+    """Bring every shard up to date, on a cluster or with that many workers here."""
     before = save_header(folder, header)
     with nullcontext(runner) if isinstance(runner, int) else runner.admitted(folder) as crew:
         plan = Plan(before, found, header)
@@ -99,12 +100,14 @@ def _update(
             log.info(
                 "Keeping the shapes of %d other sources in the store, %d of which are gone", others, gone
             )
-        job = partial(SampleJob, opened)
         with progress("Sampling", plan.total, "shapes") as advance:
             if isinstance(crew, int):
-                return run_jobs(map(job, plan.orders()), crew, advance)
+                with job_maker(opened, plan.total, crew) as job:
+                    return run_jobs(map(job, plan.orders()), crew, advance)
             return [
-                done.result if done.handover is None else job(order).take_over(done.handover).commit()
+                done.result
+                if done.handover is None
+                else SampleJob(opened, order).take_over(done.handover).commit()
                 for order, done in crew(partial(sample_jobs, folder.resolve()), plan.orders(), advance)
             ]
 

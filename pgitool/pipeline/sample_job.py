@@ -76,7 +76,10 @@ class SampleJob:
         unread = [file[:3] for file in self.failed if file[3] or not self._can_hash(*file[:2])]
         if not unread and not self._new_parts():
             return None
-        return Handover(self.data, self.kept, self.added, self.part_names, self.outcomes, unread)
+        return self.state()._replace(unread=unread)
+
+    def state(self) -> Handover:
+        return Handover(self.data, self.kept, self.added, self.part_names, self.outcomes, [])
 
     def take_over(self, handover: Handover) -> "SampleJob":
         """Stand in for the worker's job, and try the files that it could not read."""
