@@ -2,18 +2,21 @@
 
 import tempfile
 from pathlib import Path
+from statistics import median_low
 
 from benchmarks.common import Result, pgitool
 from benchmarks.scale import write_folder
 
 COMMANDS = (("sample", "clouds"), ("encode",), ("info",))
+REPEATS = 5  # of the small size, whose few seconds vary by half
 
 
 def run(data, shapes=200_000):
     measure(2)  # compiles the kernels
-    start, small, large = measure(2), measure(shapes // 10), measure(shapes)
+    start, large = measure(2), measure(shapes)
+    smalls = [measure(shapes // 10) for _ in range(REPEATS)]
     for command, *_ in COMMANDS:
-        (less, little), (more, much) = small[command], large[command]
+        (less, little), (more, much) = median_low(small[command] for small in smalls), large[command]
         idle = start[command][0]
         if command != "info":
             each = [1e3 * (less - idle) / (shapes // 10), 1e3 * (more - idle) / shapes]

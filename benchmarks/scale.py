@@ -1,4 +1,4 @@
-"""Time and memory of `sample` as one file, or the number of files, grows tenfold."""
+"""Time and memory of `sample` as one file grows tenfold."""
 
 import tempfile
 from pathlib import Path
@@ -10,7 +10,7 @@ from benchmarks.common import Result, pgitool
 
 def run(data):
     cases = (("a mesh", "faces", 500_000, write_mesh), ("a scan", "points", 2_000_000, write_scan))
-    for what, unit, size, write in (*cases, ("a folder", "files", 2_000, write_folder)):
+    for what, unit, size, write in cases:
         found = []
         for count in (size // 100, size, 10 * size):  # the first measures starting up
             with tempfile.TemporaryDirectory() as scratch:
