@@ -11,6 +11,11 @@ SIDE = 32  # other resolutions are resampled to this, so the cost is the same at
 RADII = (0.09, 0.2)
 
 
+def picked(images: torch.Tensor) -> torch.Tensor:
+    """The SIDE² pixels that the network looks at."""
+    return images if images.shape[-1] == SIDE else F.interpolate(images, SIDE, mode="nearest-exact")
+
+
 class WindowNet(nn.Module):
     """Local moments at 16², two poolings over windows, and the global maximum of all three scales."""
 
@@ -39,8 +44,7 @@ class WindowNet(nn.Module):
 
     def scales(self, images: torch.Tensor) -> list[torch.Tensor]:
         """[B, 3, M, M] images to features at 16², 8² and 4²."""
-        if images.shape[-1] != SIDE:
-            images = F.interpolate(images, SIDE, mode="nearest-exact")
+        images = picked(images)
         xyz = images[:, :, ::2, ::2].contiguous(memory_format=torch.channels_last)
         features = torch.cat([2 * xyz, *self.describe(images.contiguous())], dim=1)
         scales = [self.stem(features.contiguous(memory_format=torch.channels_last))]
