@@ -10,11 +10,11 @@ from distributed import LocalCluster
 import pgitool
 from benchmarks.common import Result, seconds
 from benchmarks.scale import write_folder, write_mesh
-from pgitool.memory import keep_freed_memory
+from pgitool.memory import SHARD_BLOCK, keep_freed_memory
 
 
 def run(data, shapes=8192):
-    keep_freed_memory(16 << 20)  # as the command does
+    keep_freed_memory(SHARD_BLOCK)  # as the command does
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -13,6 +13,7 @@ from pgitool.errors import PgiError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 UNITS = {"K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+SHARD_BLOCK = 16 << 20  # for `keep_freed_memory`, in a process that samples or encodes shards
 
 
 def memory_limit(root: Path = Path("/")) -> int:

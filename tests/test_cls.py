@@ -131,6 +131,7 @@ def test_moments_of_a_plane_hold_its_normal():
 
 
 def test_block_moments_equal_a_plain_sum():
+    torch.manual_seed(0)
     image = torch.rand(1, 3, 8, 8, dtype=torch.float64)
     points, centre = image[0].flatten(1), image[0, :, 2, 4, None]
     middles = F.interpolate(F.avg_pool2d(image, 4), 8)[0].flatten(1)
@@ -144,6 +145,7 @@ def test_block_moments_equal_a_plain_sum():
 
 
 def test_invariants_are_the_same_in_all_eight_poses():
+    torch.manual_seed(0)
     images = posed(torch.rand(1, 3, 8, 8).expand(POSES, -1, -1, -1) - 0.5, torch.arange(POSES))
     assert len(images.unique(dim=0)) == POSES
     found = invariants(window_moments(images, (0.5,)), images[:, :, ::2, ::2])

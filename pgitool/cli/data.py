@@ -50,11 +50,11 @@ def sample(sources: tuple[Path, ...], store: str, skip_bad: bool, as_json: bool,
     Example:
       pgitool sample meshes/ out.zarr --points 1024
     """
-    from pgitool.memory import keep_freed_memory
+    from pgitool.memory import SHARD_BLOCK, keep_freed_memory
     from pgitool.pipeline.sample import sample
     from pgitool.store.location import locate
 
-    keep_freed_memory(16 << 20)
+    keep_freed_memory(SHARD_BLOCK)
     report = sample(sources, store, progress=progress, **rest)
     store = str(locate(store))
     if report.passed_over:

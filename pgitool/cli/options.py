@@ -44,11 +44,9 @@ def model(registry: str, help_text: str) -> Any:
     """`--model`, checked against the table `module:name`, which needs torch and so is not read for --help."""
 
     def check(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
-        return (
-            None
-            if name is None
-            else click.Choice(list(resolve_name(registry))).convert(name, option, context)
-        )
+        if name is None:
+            return None
+        return click.Choice(list(resolve_name(registry))).convert(name, option, context)
 
     return click.option("--model", metavar="NAME", callback=check, help=help_text)
 

@@ -1,14 +1,15 @@
 """Classifiers by name."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from torch import nn
+from torch import Tensor, nn
 
 from pgitool.nets.moment_net import MomentNet
 from pgitool.nets.paranet_sc import ParaNetSc
 from pgitool.nets.pe_net import PeNet, VectorHead
-from pgitool.nets.window_net import WindowNet
+from pgitool.nets.window_net import WindowNet, picked
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Classifier:
     augmentation: dict[str, Any] = field(default_factory=dict)
     effort: float = 4000  # the default epochs, times the square root of the number of shapes
     points: int | None = None  # of each shape's, taken for a training step
+    pixels: Callable[[Tensor], Tensor] | None = None  # picks those it looks at, before augmentation
     muon: bool = True
     weight_decay: float = 0.05
 
@@ -43,6 +45,7 @@ CLASSIFIERS = {
         {"width": 64, "dropout": 0.3},
         augmentation={"scale": 1.45, "warp": 0.04},
         effort=4600,
+        pixels=picked,
         weight_decay=0.3,
     ),
     "window-net": Classifier(WindowNet, {"width": 64, "dropout": 0.3}),

@@ -15,7 +15,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from pgitool.errors import PgiError
-from pgitool.memory import keep_freed_memory
+from pgitool.memory import SHARD_BLOCK, keep_freed_memory
 from pgitool.pipeline.plan import Order
 from pgitool.pipeline.sample_job import Handover, SampleJob
 from pgitool.store.store import Store
@@ -97,7 +97,7 @@ def _helper(store: Store) -> Iterator[Hand]:
 
 
 def _serve() -> None:
-    keep_freed_memory(16 << 20)
+    keep_freed_memory(SHARD_BLOCK)
     answers, store = os.fdopen(os.dup(1), "wb"), None
     os.dup2(2, 1)  # whatever a library prints stays out of the answers
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), answers:  # the command has gone

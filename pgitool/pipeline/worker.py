@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgitool.errors import PgiError
-from pgitool.memory import keep_freed_memory
+from pgitool.memory import SHARD_BLOCK, keep_freed_memory
 from pgitool.pipeline.jobs import ShardJob
 from pgitool.store.location import Location, read_file
 
@@ -89,7 +89,7 @@ def _job_maker(word: bytes, setup: Setup) -> Callable[[Any], ShardJob[Any]]:
     """Networks are loaded once a command, and not once a shard."""
     with _setting_up:
         if word not in _setups:
-            keep_freed_memory(16 << 20)  # Dask starts workers that give back all they free, at once
+            keep_freed_memory(SHARD_BLOCK)  # Dask starts workers that give back all they free, at once
             stack = ExitStack()
             _setups[word] = stack, stack.enter_context(setup())
         _setups[word] = _setups.pop(word)

@@ -9,7 +9,6 @@ import torch
 from pgitool.errors import PgiError
 from pgitool.nets.classifiers import CLASSIFIERS
 from pgitool.nets.paranet import Joint, Unfolder
-from pgitool.nets.window_net import picked
 from pgitool.report import Advance
 from pgitool.settings import Encoding, check_choice
 from pgitool.store.format import NONE
@@ -47,8 +46,8 @@ def make_dataset(store: Store, rows: np.ndarray, settings: dict[str, Any], train
         inputs = Points(store, augment, settings["points"] if training else None)
     elif Encoding(**settings["encoding"]).width:
         inputs = Vectors(store, settings["pgi"])
-    elif augment and settings["model"] == "moment-net":  # bending the pixels that it skips would be costly
-        inputs = Images(store, settings["pgi"], lambda images: augment(picked(images)))
+    elif augment and (pixels := CLASSIFIERS[settings["model"]].pixels):
+        inputs = Images(store, settings["pgi"], lambda images: augment(pixels(images)))
     else:
         inputs = Images(store, settings["pgi"], augment)
     return hold_or_stream(inputs, rows, training)

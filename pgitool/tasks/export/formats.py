@@ -55,8 +55,9 @@ def write_stacks(folder: OutputFolder, shapes: Iterable[StoredShape], total: int
     with ExitStack() as stack:
         for shape in shapes:
             names = shape.arrays.keys() - omit
-            for name in () if files else sorted(OPTIONAL - names):  # an earlier export's, of other shapes
-                folder.clear(f"{name}.npy")
+            if not files:
+                for name in sorted(OPTIONAL - names):  # an earlier export's, of other shapes
+                    folder.clear(f"{name}.npy")
             for name in names:
                 values = shape.arrays[name]
                 if name not in files:
