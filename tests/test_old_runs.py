@@ -1,0 +1,38 @@
+"""Runs that released versions made. Never make these archives again."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from toys import ROOT
+
+import pgitool
+
+
+@pytest.fixture
+def released(tmp_path):
+    """`parts.zarr` with a `seg` and a `pu` run, and their answers, all by version 0.2.0."""
+    shutil.unpack_archive(ROOT / "tests/fixtures/version-1-seg-pu.zip", tmp_path)
+    return tmp_path
+
+
+def test_a_version_1_segmenter_gives_the_scores_that_it_gave(released):
+    then, now = json.loads((released / "eval-seg.json").read_text()), pgitool.eval_seg("parts.zarr")
+    assert now["shapes"] == then["shapes"]
+    assert now["accuracy"] == pytest.approx(then["accuracy"], abs=0.005)
+    assert not any(result.error for result in pgitool.predict_seg("meshes"))
+
+
+def test_a_version_1_upsampler_gives_the_points_that_it_gave(released):
+    then = np.load(released / "upsampled.npz")
+    now = pgitool.upsample_points(then["sparse"], run="runs/pu-001")
+    np.testing.assert_allclose(now[: len(then["sparse"])], then["dense"][: len(then["sparse"])], atol=1e-4)
+
+
+def test_a_version_1_store_keeps_its_rows_and_splits(released):
+    before = pgitool.open_store("parts.zarr").read(["split", "xyz"])
+    assert pgitool.sample("meshes", "parts.zarr", points=64, draws=2).unchanged == 14
+    assert pgitool.verify("parts.zarr") == []
+    for name, values in pgitool.open_store("parts.zarr").read(["split", "xyz"]).items():
+        np.testing.assert_array_equal(values, before[name])
