@@ -20,7 +20,7 @@ from pgitool.geometry.farthest import farthest_points
 from pgitool.memory import keep_freed_memory
 from pgitool.tasks.cls.model import build_classifier, logits_of
 from pgitool.tasks.cls.settings import resolve_settings
-from pgitool.tasks.stepper import Schedule, Stepper, hidden_matrices
+from pgitool.training.stepper import Schedule, Stepper, hidden_matrices
 
 OURS = "pgitool"
 MINUTES = (2, 17)  # the last is what the default takes

@@ -10,9 +10,9 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from pgitool.nets.backbones import EdgeConv
-from pgitool.nets.neighbours import nearest_rows
-from pgitool.nets.windows import GlobalMax, pointwise
+from pgitool.models.layers.backbones import EdgeConv
+from pgitool.models.layers.neighbours import nearest_rows
+from pgitool.models.layers.windows import GlobalMax, pointwise
 
 
 def mlp(*widths):

@@ -13,7 +13,7 @@ from pgitool import grid_layout, read_shape, sample_shape
 from pgitool.encoders import off_io, on_io
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.quality import image_quality
-from pgitool.nets.unfolding import repulsion
+from pgitool.models.layers.unfolding import repulsion
 from pgitool.settings import Encoding
 from pgitool.weights.files import shipped
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import pgitool
 from benchmarks.common import Result, timed
-from pgitool.tasks.search.index import BLOCK, VectorIndex
-from pgitool.tasks.splits import among, split_rows
+from pgitool.data.splits import among, split_rows
+from pgitool.tools.search.index import BLOCK, VectorIndex
 from pgitool.weights.files import shipped
 
 SIZE, QUERIES, TOP = 1_000_000, 100, 10

@@ -2,10 +2,10 @@
 
 from torch import nn
 
-from pgitool.nets.backbones import EdgeConv
-from pgitool.nets.neighbours import nearest_rows
-from pgitool.nets.segmenters import Kind
-from pgitool.nets.window_unet import dense, point_features
+from pgitool.models.layers.backbones import EdgeConv
+from pgitool.models.layers.neighbours import nearest_rows
+from pgitool.models.seg.segmenters import Kind
+from pgitool.models.seg.window_unet import dense, point_features
 
 
 class PerPixel(nn.Module):

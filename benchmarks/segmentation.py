@@ -12,7 +12,7 @@ import pgitool
 from benchmarks.common import Result, timed
 from benchmarks.seg_baselines import BASELINES
 from pgitool.devices import torch_threads
-from pgitool.nets.segmenters import SEGMENTERS
+from pgitool.models.seg.segmenters import SEGMENTERS
 from pgitool.tasks.seg.scores import build_segmenter
 
 SEGMENTERS.update(BASELINES)

@@ -11,7 +11,7 @@ from benchmarks.common import Result
 from pgitool.memory import keep_freed_memory
 from pgitool.tasks.cls.settings import resolve_settings
 from pgitool.tasks.cls.train import Classification
-from pgitool.tasks.stepper import Schedule, Stepper
+from pgitool.training.stepper import Schedule, Stepper
 
 
 def run(data):

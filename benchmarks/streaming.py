@@ -29,7 +29,7 @@ import zarr
 
 import pgitool
 from benchmarks.common import Result
-from pgitool.tasks.stream import BUFFER_SHARE, PgiStream
+from pgitool.data.stream import BUFFER_SHARE, PgiStream
 
 SHAPES, CLASSES, BATCH = 49_152, 10, 64
 IMAGE = (32, 32, 3)

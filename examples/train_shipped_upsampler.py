@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from pgitool.tasks.runs import runs_of
+from pgitool.training.runs import runs_of
 
 EPOCHS = 70
 SHIPPED = Path(__file__).parents[1] / "pgitool" / "weights" / "upsampler.safetensors"

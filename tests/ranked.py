@@ -12,12 +12,13 @@ import torch
 
 import pgitool
 from pgitool.cli.main import cli
-from pgitool.nets.paranet_pu import ParaNetPU
-from pgitool.tasks import ranks, trainer
-from pgitool.tasks.parallel import ParallelTask
+from pgitool.data import ranks
+from pgitool.data.stream import PgiStream
+from pgitool.models.pu.paranet_pu import ParaNetPU
 from pgitool.tasks.pu import paranet_model, sheet_model
-from pgitool.tasks.stepper import Stepper
-from pgitool.tasks.stream import PgiStream
+from pgitool.training import trainer
+from pgitool.training.parallel import ParallelTask
+from pgitool.training.stepper import Stepper
 
 COMMANDS = {
     "cls-001": "cls --epochs 3",

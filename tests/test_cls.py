@@ -12,13 +12,13 @@ from toys import toy, write_folder, write_mesh
 
 import pgitool
 from pgitool import Augmentation, PgiDataset, PgiError, open_store
-from pgitool.nets.classifiers import CLASSIFIERS
-from pgitool.nets.moment_net import POSES, MomentNet, posed
-from pgitool.nets.moments import block_moments, invariants, window_moments
-from pgitool.nets.windows import PAIRS, GlobalMax, falloff
+from pgitool.data.splits import split_rows
+from pgitool.models.cls.classifiers import CLASSIFIERS
+from pgitool.models.cls.moment_net import POSES, MomentNet, posed
+from pgitool.models.layers.moments import block_moments, invariants, window_moments
+from pgitool.models.layers.windows import PAIRS, GlobalMax, falloff
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
-from pgitool.tasks.muon import orthogonalise
-from pgitool.tasks.splits import split_rows
+from pgitool.training.muon import orthogonalise
 
 
 @contextmanager

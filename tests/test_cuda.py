@@ -9,11 +9,11 @@ from scipy.spatial import KDTree
 from toys import labelled, toy, write_folder
 
 import pgitool
-from pgitool.nets.classifiers import CLASSIFIERS
-from pgitool.nets.segmenters import SEGMENTERS
+from pgitool.models.cls.classifiers import CLASSIFIERS
+from pgitool.models.seg.segmenters import SEGMENTERS
 from pgitool.tasks.cls.settings import resolve_settings
 from pgitool.tasks.cls.train import Classification
-from pgitool.tasks.stepper import Schedule, Stepper
+from pgitool.training.stepper import Schedule, Stepper
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

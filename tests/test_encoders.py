@@ -14,8 +14,8 @@ from pgitool.geometry.frames import normalise
 from pgitool.geometry.layout import smallest_side, sweep_pairs
 from pgitool.geometry.quality import image_quality
 from pgitool.geometry.resampling import keep_every_point, pixel_places, resample_nearest
-from pgitool.nets.neighbours import nearest_rows
-from pgitool.nets.unfolding import repulsion, unfold
+from pgitool.models.layers.neighbours import nearest_rows
+from pgitool.models.layers.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
 from pgitool.weights.files import shipped
 
@@ -86,8 +86,8 @@ def test_resampling_against_exact_answers():
 def test_neighbours_by_all_pairs_as_on_a_gpu_equal_the_trees(monkeypatch, k):
     points, queries = torch.rand(2, 3, 20, 2, generator=torch.Generator().manual_seed(0))
     by_tree = nearest_rows(points, queries, k)
-    monkeypatch.setattr("pgitool.nets.neighbours.TREE_DIMENSIONS", 0)
-    monkeypatch.setattr("pgitool.nets.neighbours.CPU_PAIRS", 400)
+    monkeypatch.setattr("pgitool.models.layers.neighbours.TREE_DIMENSIONS", 0)
+    monkeypatch.setattr("pgitool.models.layers.neighbours.CPU_PAIRS", 400)
     assert torch.equal(nearest_rows(points, queries, k), by_tree)
 
 

@@ -13,7 +13,7 @@ from toys import toy, write_mesh
 import pgitool
 from pgitool import PgiError
 from pgitool.store.store import Store
-from pgitool.tasks.export.names import safe_stem
+from pgitool.tools.export.names import safe_stem
 
 FAR = np.array([500_000.0, 5_000_000.0, 300.0])
 
@@ -122,7 +122,7 @@ def test_npy_leaves_no_array_of_an_earlier_export(store):
 
 def test_an_interrupted_overwrite_does_not_look_finished(store, monkeypatch):
     listing = pgitool.export(classes="box").listing
-    monkeypatch.setattr("pgitool.tasks.export.export.read_shapes", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("pgitool.tools.export.export.read_shapes", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         pgitool.export(classes="rod", overwrite=True)
     assert not listing.exists()

@@ -13,15 +13,15 @@ from toys import toy, write_mesh
 
 import pgitool
 from pgitool import Augmentation, PgiError, open_store
+from pgitool.data.splits import split_rows
 from pgitool.geometry.resampling import resample_nearest
-from pgitool.nets import neighbours
-from pgitool.nets.backbones import EdgeConv
-from pgitool.nets.paranet import Joint, Unfolder, resample_softly
-from pgitool.nets.paranet_sc import ParaNetSc
-from pgitool.nets.pe_net import PointEmbedding
-from pgitool.nets.window_net import WindowNet
+from pgitool.models.cls.paranet_sc import ParaNetSc
+from pgitool.models.cls.pe_net import PointEmbedding
+from pgitool.models.cls.window_net import WindowNet
+from pgitool.models.layers import neighbours
+from pgitool.models.layers.backbones import EdgeConv
+from pgitool.models.paranet import Joint, Unfolder, resample_softly
 from pgitool.tasks.cls.model import load_classifier, logits_of, make_dataset
-from pgitool.tasks.splits import split_rows
 from pgitool.weights.files import Weights, save_tensors, shipped
 
 
@@ -106,7 +106,7 @@ def test_pe_net_ignores_order_repeats_and_the_sign_of_normals(monkeypatch):
     encoder, points = PointEmbedding((8, 32), normals=True).eval(), torch.randn(1, 6, 20, 1)
     vector = encoder(points, torch.tensor([20]))
     assert (vector.min(), vector.max()) == (0, 1)
-    monkeypatch.setattr("pgitool.nets.pe_net.PIECE_POINTS", 7)
+    monkeypatch.setattr("pgitool.models.cls.pe_net.PIECE_POINTS", 7)
     other = torch.cat([points.flip(2), points[:, :, :5]], dim=2)
     other[:, 3:, ::2] *= -1
     torch.testing.assert_close(encoder(other, torch.tensor([20])), vector)

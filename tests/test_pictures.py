@@ -12,6 +12,7 @@ from toys import toy, write_mesh
 
 import pgitool
 from pgitool import PgiError
+from pgitool.data.selection import select_rows
 from pgitool.io.write_csv import write_csv
 from pgitool.io.write_parts import part_colours
 from pgitool.pictures import clouds
@@ -20,7 +21,6 @@ from pgitool.pictures.curves import _panels, save_curves
 from pgitool.pictures.images import LOST, draw_image, pixel_colours, place_colours
 from pgitool.pictures.sheet import LEGEND_LINES, Cell, Panel, Sheet, _Page, save_sheet
 from pgitool.pictures.text import Lettering
-from pgitool.tasks.selection import select_rows
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 AWKWARD = ["$x^$", "=1+1", "_hidden", "стул", "椅子", "two\nlines"]
@@ -38,7 +38,7 @@ def has_colour(image, colour):
 def sheets(monkeypatch):
     """What `show` would draw, without the time that it takes to set text."""
     drawn = []
-    monkeypatch.setattr("pgitool.tasks.show.show.save_sheet", lambda sheet, file: drawn.append(sheet))
+    monkeypatch.setattr("pgitool.tools.show.show.save_sheet", lambda sheet, file: drawn.append(sheet))
     return drawn
 
 

@@ -8,7 +8,7 @@ from toys import toy, write_folder, write_mesh
 
 import pgitool
 from pgitool import Mesh, PgiError
-from pgitool.tasks.search import index
+from pgitool.tools.search import index
 
 
 def test_search_by_name_and_by_file(store, command):

@@ -9,8 +9,8 @@ from toys import contents, labelled, write_mesh
 
 import pgitool
 from pgitool import Augmentation, PgiError, open_store
-from pgitool.nets.segmenters import SEGMENTERS, Segmenter
-from pgitool.nets.window_unet import describe_pixels
+from pgitool.models.seg.segmenters import SEGMENTERS, Segmenter
+from pgitool.models.seg.window_unet import describe_pixels
 from pgitool.tasks.seg.scores import ShapeScore, score_shape, summarise
 
 # A triangle at z = 0, a quad at z = 1 and a triangle at z = 2.

@@ -12,9 +12,9 @@ from toys import label_by_height
 
 import pgitool
 from pgitool import PgiDataset, PgiError, open_store
+from pgitool.data.inputs import Images
+from pgitool.data.stream import PgiStream
 from pgitool.memory import memory_limit
-from pgitool.tasks.inputs import Images
-from pgitool.tasks.stream import PgiStream
 
 ROW_BYTES = 3 * 4 * 4 * 4
 

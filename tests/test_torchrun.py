@@ -12,10 +12,10 @@ from toys import ROOT, label_by_height, python, write_folder
 
 import pgitool
 from pgitool import PgiError, open_store
+from pgitool.data.ranks import Ranks
 from pgitool.tasks.cls.train import Classification
-from pgitool.tasks.ranks import Ranks
-from pgitool.tasks.runs import Run
 from pgitool.tasks.seg.train import Segmentation
+from pgitool.training.runs import Run
 
 
 def torchrun(*words, cwd=None):
@@ -137,6 +137,6 @@ def test_every_rank_has_a_shape_in_every_step(store, size, count, steps):
 
 
 def test_a_picture_that_fails_loses_no_run(store, monkeypatch, command):
-    monkeypatch.setattr("pgitool.tasks.trainer.save_curves", lambda history, file: 1 / 0)
+    monkeypatch.setattr("pgitool.training.trainer.save_curves", lambda history, file: 1 / 0)
     assert "could not be drawn" in command("train", "cls", "--epochs", 1).stderr
     assert Run("runs/cls-001").finished

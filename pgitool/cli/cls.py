@@ -16,7 +16,7 @@ METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 @click.command()
 @options.store
 @options.model(
-    "pgitool.nets.classifiers:CLASSIFIERS",
+    "pgitool.models.cls.classifiers:CLASSIFIERS",
     "moment-net (default), window-net, paranet-sc, pe-net, or a variant.",
 )
 @options.pgi

@@ -6,7 +6,7 @@ import click
 
 from pgitool.cli import choosing, options
 from pgitool.cli.output import print_json, progress, say
-from pgitool.tasks.export.settings import FORMATS
+from pgitool.tools.export.settings import FORMATS
 
 
 @click.command()
@@ -30,7 +30,7 @@ def export(store: str | None, as_json: bool, **rest: Any) -> None:
     Example:
       pgitool export out.zarr --format ply --split test -o clouds/
     """
-    from pgitool.tasks.export.export import export
+    from pgitool.tools.export.export import export
 
     report = export(store, progress=progress, **rest)
     if as_json:

@@ -16,16 +16,16 @@ from pgitool.errors import PgiError
 INTERRUPTED = 130  # the shell's exit code for Ctrl-C
 
 COMMANDS = {
-    "sample": "pgitool.cli.data:sample",
-    "encode": "pgitool.cli.data:encode",
+    "sample": "pgitool.cli.sample:sample",
+    "encode": "pgitool.cli.encode:encode",
     "train": "pgitool.cli.main:train",
     "eval": "pgitool.cli.main:evaluate",
     "predict": "pgitool.cli.main:predict",
     "search": "pgitool.cli.search:search",
     "upsample": "pgitool.cli.pu:upsample",
     "compare": "pgitool.cli.pu:compare",
-    "info": "pgitool.cli.data:info",
-    "verify": "pgitool.cli.data:verify",
+    "info": "pgitool.cli.info:info",
+    "verify": "pgitool.cli.info:verify",
     "show": "pgitool.cli.show:show",
     "export": "pgitool.cli.export:export",
 }

@@ -58,7 +58,7 @@ def print_json(result: Any) -> None:
 
 def print_run(folder: object, last: dict[str, float], as_json: bool) -> None:
     """The outcome of a training, from the last entry of its history. Of several ranks, the first tells it."""
-    from pgitool.tasks import ranks
+    from pgitool.data import ranks
 
     if ranks.current().own:
         return

@@ -44,7 +44,7 @@ def search(
         return
     if duplicates or query is None:
         raise click.UsageError("give either a QUERY or --duplicates")
-    from pgitool.tasks.search.nearest import search
+    from pgitool.tools.search.nearest import search
 
     hits = search(query, store, top=top, up=up, progress=progress, **rest)
     if as_json:
@@ -57,7 +57,7 @@ def search(
 
 
 def _duplicates(store: str | None, as_json: bool, rest: dict[str, Any]) -> None:
-    from pgitool.tasks.search.duplicates import find_duplicates
+    from pgitool.tools.search.duplicates import find_duplicates
 
     pairs = find_duplicates(store, progress=progress, **rest)
     if as_json:

@@ -13,7 +13,7 @@ METRICS = {"accuracy": "Point accuracy", "instance_miou": "Instance mIoU", "clas
 
 @click.command()
 @options.store
-@options.model("pgitool.nets.segmenters:SEGMENTERS", "window-unet (default) or pe-net.")
+@options.model("pgitool.models.seg.segmenters:SEGMENTERS", "window-unet (default) or pe-net.")
 @options.pgi
 @options.training
 def train_seg(store: str | None, as_json: bool, **rest: Any) -> None:

@@ -6,7 +6,7 @@ import click
 
 from pgitool.cli import choosing, options
 from pgitool.cli.output import print_json, say
-from pgitool.tasks.show.settings import MAX_RATIO, MAX_SHAPES, VIEWS
+from pgitool.tools.show.settings import MAX_RATIO, MAX_SHAPES, VIEWS
 
 
 @click.command()
@@ -38,7 +38,7 @@ def show(store: str | None, as_json: bool, **rest: Any) -> None:
       pgitool show out.zarr
       pgitool show --view parts --class chair --run runs/seg-001
     """
-    from pgitool.tasks.show.show import show
+    from pgitool.tools.show.show import show
 
     report = show(store, **rest)
     if as_json:

@@ -14,7 +14,7 @@ from pgitool.encoders.unfolding_start import Start, coarse_logits
 from pgitool.errors import PgiError
 from pgitool.geometry.quality import kept_points
 from pgitool.geometry.resampling import resample_nearest
-from pgitool.nets.unfolding import repulsion, unfold
+from pgitool.models.layers.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
 
 MEASURES = ("nearest_before", "nearest_after", "repulsion_before", "repulsion_after")

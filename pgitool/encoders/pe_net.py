@@ -10,7 +10,7 @@ from pgitool.devices import pick_device, turn_on
 from pgitool.encoders import Encode, Encoded
 from pgitool.encoders.batching import as_columns, in_batches
 from pgitool.encoders.batching import batch_size as batch_size
-from pgitool.nets.pe_net import PointEmbedding
+from pgitool.models.cls.pe_net import PointEmbedding
 from pgitool.settings import Encoding
 from pgitool.weights.files import Weights
 

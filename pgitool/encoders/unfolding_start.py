@@ -13,8 +13,8 @@ from torch import Tensor
 from pgitool.geometry.farthest import farthest_points
 from pgitool.geometry.layout import grid_layout, smallest_side
 from pgitool.geometry.neighbours import nearest
-from pgitool.nets.neighbours import nearest_rows
-from pgitool.nets.unfolding import WIDTHS, Layer
+from pgitool.models.layers.neighbours import nearest_rows
+from pgitool.models.layers.unfolding import WIDTHS, Layer
 
 PATCH_POINTS = 2
 KNOTS = 36  # hinges an axis, which together draw x² closely enough for a bump

@@ -1,1 +1,1 @@
-"""Training and evaluation."""
+"""What is learned: each task is its settings, loss, scores and prediction."""

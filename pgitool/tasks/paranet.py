@@ -7,26 +7,27 @@ from typing import Any
 import numpy as np
 import torch
 
+from pgitool.data import ranks
+from pgitool.data.augment import Augmentation
+from pgitool.data.dataset import PointDataset, StoreLike
+from pgitool.data.inputs import Batch, Points
+from pgitool.data.splits import split_rows
+from pgitool.data.stream import hold_or_stream
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.quality import image_quality
 from pgitool.geometry.resampling import resample_nearest
-from pgitool.nets.backbones import BACKBONES
-from pgitool.nets.paranet import Unfolder, equal_counts
-from pgitool.nets.unfolding import repulsion
+from pgitool.models.layers.backbones import BACKBONES
+from pgitool.models.layers.unfolding import repulsion
+from pgitool.models.paranet import Unfolder, equal_counts
 from pgitool.report import Progress, silent
 from pgitool.settings import check_choice
 from pgitool.store.format import NONE
 from pgitool.store.store import Store, open_store
-from pgitool.tasks import ranks
-from pgitool.tasks.augment import Augmentation
-from pgitool.tasks.dataset import PointDataset, StoreLike
-from pgitool.tasks.inputs import Batch, Points
-from pgitool.tasks.runs import Run
-from pgitool.tasks.splits import split_rows
-from pgitool.tasks.stepper import Schedule, hidden_matrices
-from pgitool.tasks.stream import hold_or_stream
-from pgitool.tasks.trainer import fit, prepare
+from pgitool.training.ranks import together
+from pgitool.training.runs import Run
+from pgitool.training.stepper import Schedule, hidden_matrices
+from pgitool.training.trainer import fit, prepare
 
 SHAPES_SEEN = 10_000  # by default, over all epochs
 VALIDATION_SHAPES = 64
@@ -45,7 +46,7 @@ def train_paranet(
     progress: Progress = silent,
 ) -> Run:
     """Train on the store's training shapes and those with no split. `model` is the backbone."""
-    with ranks.together(device) as target, torch_threads(workers):
+    with together(device) as target, torch_threads(workers):
         opened = open_store(store)
         unsplit = np.flatnonzero(opened.good & (opened.summary["split"] == NONE))
         rows = np.union1d(split_rows(opened, "train"), unsplit)

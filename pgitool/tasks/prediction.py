@@ -9,7 +9,7 @@ from pgitool.encoders import Encode, load_encoder
 from pgitool.files import Files, as_paths
 from pgitool.io.folders import discover
 from pgitool.settings import Encoding
-from pgitool.tasks.runs import Run
+from pgitool.training.runs import Run
 
 
 class Named(NamedTuple):

@@ -10,7 +10,7 @@ from pgitool.geometry.charts import locate
 from pgitool.geometry.patches import compact_groups, lay_out, link_points, subgraph, with_margin
 from pgitool.geometry.poisson import poisson_select
 from pgitool.geometry.spread import fill_gaps
-from pgitool.nets import local_frames
+from pgitool.models.layers import local_frames
 
 
 def even_sphere(count):

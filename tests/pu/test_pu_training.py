@@ -10,7 +10,7 @@ from toys import toy, write_mesh
 
 import pgitool
 from pgitool import PgiError
-from pgitool.nets.paranet_pu import ParaNetPU
+from pgitool.models.pu.paranet_pu import ParaNetPU
 from pgitool.tasks.pu import paranet_model, sheet_model
 from pgitool.tasks.pu.evaluate import eval_pu
 from pgitool.tasks.pu.models import load_upsampler

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pgitool.data.dataset import StoreLike
+from pgitool.data.splits import labelled_rows
 from pgitool.devices import pick_device, torch_threads
 from pgitool.errors import PgiError
 from pgitool.io.write_csv import write_csv
@@ -13,9 +15,7 @@ from pgitool.report import Progress, log, silent
 from pgitool.store.store import open_store
 from pgitool.tasks.cls.model import classify, load_classifier, make_dataset, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
-from pgitool.tasks.dataset import StoreLike
-from pgitool.tasks.splits import labelled_rows
-from pgitool.tasks.testing import RunLike, require_run, unseen_rows
+from pgitool.training.testing import RunLike, require_run, unseen_rows
 
 CONFUSED_PAIRS = 10
 

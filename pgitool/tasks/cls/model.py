@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from pgitool.data.augment import Augmentation
+from pgitool.data.dataset import Shapes
+from pgitool.data.inputs import Batch, Images, Inputs, Points, Vectors
+from pgitool.data.stream import hold_or_stream
 from pgitool.errors import PgiError
-from pgitool.nets.classifiers import CLASSIFIERS
-from pgitool.nets.paranet import Joint, Unfolder
+from pgitool.models.cls.classifiers import CLASSIFIERS
+from pgitool.models.paranet import Joint, Unfolder
 from pgitool.report import Advance
 from pgitool.settings import Encoding, check_choice
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
-from pgitool.tasks.augment import Augmentation
-from pgitool.tasks.dataset import Shapes
-from pgitool.tasks.inputs import Batch, Images, Inputs, Points, Vectors
-from pgitool.tasks.runs import Run
-from pgitool.tasks.stream import hold_or_stream
+from pgitool.training.runs import Run
 
 
 def build_classifier(settings: dict[str, Any]) -> torch.nn.Module:

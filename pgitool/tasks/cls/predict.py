@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import torch
 
+from pgitool.data.dataset import Batch
 from pgitool.devices import pick_device
 from pgitool.encoders import Encode
 from pgitool.errors import ShapeError
@@ -16,9 +17,8 @@ from pgitool.pipeline.query import read_query
 from pgitool.report import Progress, silent
 from pgitool.settings import Sampling
 from pgitool.tasks.cls.model import load_classifier, logits_of
-from pgitool.tasks.dataset import Batch
 from pgitool.tasks.prediction import Named, encoder_of, shapes_in
-from pgitool.tasks.testing import RunLike, require_run
+from pgitool.training.testing import RunLike, require_run
 
 FILES_AT_ONCE = 32
 

@@ -3,16 +3,16 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from pgitool.data.augment import Augmentation
+from pgitool.data.splits import labelled_rows
 from pgitool.errors import PgiError
 from pgitool.geometry.layout import smallest_side
-from pgitool.nets.classifiers import CLASSIFIERS, Classifier
-from pgitool.nets.window_net import SIDE, WindowNet
+from pgitool.models.cls.classifiers import CLASSIFIERS, Classifier
+from pgitool.models.cls.window_net import SIDE, WindowNet
 from pgitool.report import log
 from pgitool.settings import MAX_BATCH, MIN_BATCH, check_choice, check_range
 from pgitool.store.store import Store
-from pgitool.tasks.augment import Augmentation
-from pgitool.tasks.splits import labelled_rows
-from pgitool.tasks.stepper import Schedule
+from pgitool.training.stepper import Schedule
 from pgitool.weights.files import Weights, shipped, stored_weights
 
 MAX_DEFAULT_EPOCHS = 200

@@ -8,23 +8,24 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from pgitool.data import ranks
+from pgitool.data.dataset import StoreLike
+from pgitool.data.inputs import Batch
+from pgitool.data.splits import among, labelled_rows
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
-from pgitool.nets.moment_net import MomentNet
-from pgitool.nets.paranet import Joint
+from pgitool.models.cls.moment_net import MomentNet
+from pgitool.models.paranet import Joint
 from pgitool.report import Progress, log, silent
 from pgitool.store.format import NONE
 from pgitool.store.store import Store, open_store
-from pgitool.tasks import ranks
 from pgitool.tasks.cls.model import build_classifier, classify, make_dataset, require_labels
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix
 from pgitool.tasks.cls.settings import resolve_settings
-from pgitool.tasks.dataset import StoreLike
-from pgitool.tasks.inputs import Batch
-from pgitool.tasks.runs import Run
-from pgitool.tasks.splits import among, labelled_rows
-from pgitool.tasks.stepper import hidden_matrices
-from pgitool.tasks.trainer import fit, prepare
+from pgitool.training.ranks import together
+from pgitool.training.runs import Run
+from pgitool.training.stepper import hidden_matrices
+from pgitool.training.trainer import fit, prepare
 from pgitool.weights.files import Weights
 
 UNFOLDER_PACE = 0.05  # of the classifier's learning rate: it is only tuned
@@ -45,7 +46,7 @@ def train_cls(
     progress: Progress = silent,
 ) -> Run:
     """Train a classifier into a new folder under `runs/`, or finish an interrupted run just like it."""
-    with ranks.together(device) as target, torch_threads(workers):
+    with together(device) as target, torch_threads(workers):
         store = open_store(store)
         given = {
             "model": model,

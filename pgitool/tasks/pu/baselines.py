@@ -6,7 +6,7 @@ import numpy as np
 
 from pgitool.geometry.farthest import farthest_points
 from pgitool.geometry.patches import Graph
-from pgitool.nets.upsampler import Upsampler
+from pgitool.models.pu.upsampler import Upsampler
 from pgitool.tasks.pu import sheet_model
 from pgitool.tasks.pu.models import Method
 

@@ -18,8 +18,8 @@ from pgitool.settings import check_choice
 from pgitool.store.store import Store
 from pgitool.tasks.pu.settings import MODELS
 from pgitool.tasks.pu.truth import Truth
-from pgitool.tasks.runs import finished_run
-from pgitool.tasks.stepper import Schedule
+from pgitool.training.runs import finished_run
+from pgitool.training.stepper import Schedule
 from pgitool.weights.files import Weights, shipped
 
 SHIPPED = "upsampler"

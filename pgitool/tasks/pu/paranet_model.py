@@ -13,11 +13,11 @@ from pgitool.geometry.frames import normalise
 from pgitool.geometry.neighbours import nearest, nearest_other
 from pgitool.geometry.patches import Graph
 from pgitool.geometry.sampling import sample_shape
-from pgitool.nets.paranet_pu import RESOLUTION, ParaNetPU
+from pgitool.models.pu.paranet_pu import RESOLUTION, ParaNetPU
 from pgitool.settings import Encoding
 from pgitool.tasks.pu.inputs import draw_noise
 from pgitool.tasks.pu.truth import DENSER, Truth
-from pgitool.tasks.stepper import Schedule
+from pgitool.training.stepper import Schedule
 
 BATCH, STEPS = 1, 25
 SCHEDULE = Schedule(epochs=40, lr=5e-5, weight_decay=0.0, clip=1.0, bf16=False)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pgitool.geometry.charts import Charts, locate, scatter
 from pgitool.geometry.patches import Graph, Patch, lay_out, link_points, subgraph
-from pgitool.nets.local_frames import height, into
-from pgitool.nets.upsampler import Sheets, Upsampler
+from pgitool.models.layers.local_frames import height, into
+from pgitool.models.pu.upsampler import Sheets, Upsampler
 from pgitool.tasks.pu.inputs import draw_input, draw_noise
 from pgitool.tasks.pu.sheets import charts_of, read_patches
 from pgitool.tasks.pu.truth import Truth

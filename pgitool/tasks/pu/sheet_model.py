@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from pgitool.nets.upsampler import FINE, ROUGH, Upsampler
+from pgitool.models.pu.upsampler import FINE, ROUGH, Upsampler
 from pgitool.tasks.pu.sheet_loss import draw_example, sheet_loss
 from pgitool.tasks.pu.sheets import densify
 from pgitool.tasks.pu.truth import Truth
-from pgitool.tasks.stepper import Schedule
+from pgitool.training.stepper import Schedule
 
 __all__ = ["build", "densify", "loss", "matrices"]
 

@@ -8,7 +8,7 @@ import torch
 from pgitool.geometry.charts import Charts, locate, scatter
 from pgitool.geometry.patches import LINKS, Graph, Patch, compact_groups, lay_out, subgraph, with_margin
 from pgitool.geometry.spread import fill_between, fill_gaps, hold_borders, relax, target_gaps
-from pgitool.nets.upsampler import FINE, ROUGH, Sheets, Upsampler
+from pgitool.models.pu.upsampler import FINE, ROUGH, Sheets, Upsampler
 
 TILE = 4096  # most points a patch, before its margin
 CPU_QUERIES, GPU_QUERIES = 4096, 1 << 17  # projected at once; more fall out of a CPU's cache

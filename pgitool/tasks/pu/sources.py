@@ -5,13 +5,13 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from pgitool.data.splits import split_rows
 from pgitool.errors import PgiError, ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.folders import discover
 from pgitool.io.read import content_hash, load_shape
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
-from pgitool.tasks.splits import split_rows
 
 
 def source_rows(store: Store, split: str | None) -> np.ndarray:

@@ -7,20 +7,21 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from pgitool.data import ranks
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Cloud
 from pgitool.report import Progress, log, silent
 from pgitool.settings import MAX_SEED, check_range
 from pgitool.store.store import Store, open_store
-from pgitool.tasks import ranks
 from pgitool.tasks.pu.models import SHIPPED, Model, load_model
 from pgitool.tasks.pu.settings import MODELS
 from pgitool.tasks.pu.sources import Sources, source_rows
 from pgitool.tasks.pu.truth import FEWEST_POINTS, Truth
-from pgitool.tasks.runs import Run, resumable_run, start_run
-from pgitool.tasks.stepper import Schedule
-from pgitool.tasks.trainer import fit, one_run
+from pgitool.training.ranks import together
+from pgitool.training.runs import Run, resumable_run, start_run
+from pgitool.training.stepper import Schedule
+from pgitool.training.trainer import fit, one_run
 from pgitool.weights.files import shipped
 
 POOL_FACES = 6_000_000  # or points, of the shapes that one epoch draws from: about 1 GB
@@ -84,7 +85,7 @@ def train_pu(
 
     `fine_tune` starts from the shipped weights. `meshes` is a folder that holds sources which have moved.
     """
-    with ranks.together(device) as target, torch_threads(workers):
+    with together(device) as target, torch_threads(workers):
         task, run, schedule = _prepare(open_store(store), model, epochs, seed, fine_tune, resume, meshes)
         fit(task, run, schedule, target, progress)
     return run

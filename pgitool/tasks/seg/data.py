@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from pgitool.data.augment import Augmentation, rearranged
+from pgitool.data.dataset import ShapeDataset, Shapes
+from pgitool.data.inputs import Batch, Points, by_shard
+from pgitool.data.splits import split_rows
+from pgitool.data.stream import hold_or_stream
 from pgitool.errors import PgiError
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
-from pgitool.tasks.augment import Augmentation, rearranged
-from pgitool.tasks.dataset import ShapeDataset, Shapes
-from pgitool.tasks.inputs import Batch, Points, by_shard
-from pgitool.tasks.splits import split_rows
-from pgitool.tasks.stream import hold_or_stream
 
 NO_CLASS = ""  # the one category of shapes that have parts but no class
 

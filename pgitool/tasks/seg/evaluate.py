@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from pgitool.data.dataset import StoreLike
 from pgitool.devices import pick_device, torch_threads
 from pgitool.errors import PgiError
 from pgitool.report import Progress, silent
 from pgitool.store.store import open_store
-from pgitool.tasks.dataset import StoreLike
 from pgitool.tasks.seg.data import part_dataset, parts_in, rows_with_parts
 from pgitool.tasks.seg.scores import load_segmenter, score_shapes, summarise
 from pgitool.tasks.seg.train import known_categories
-from pgitool.tasks.testing import RunLike, require_run, unseen_rows
+from pgitool.training.testing import RunLike, require_run, unseen_rows
 
 
 def eval_seg(

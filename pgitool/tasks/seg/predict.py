@@ -23,7 +23,7 @@ from pgitool.settings import Sampling
 from pgitool.tasks.prediction import Named, encoder_of, shapes_in
 from pgitool.tasks.seg.data import Parts
 from pgitool.tasks.seg.scores import load_segmenter
-from pgitool.tasks.testing import RunLike, require_run
+from pgitool.training.testing import RunLike, require_run
 
 NEIGHBOURS = 3  # sampled points that vote on a face or point of the original
 BLOCK = 1 << 18  # of those, labelled at once

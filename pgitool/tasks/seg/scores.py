@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pgitool.nets.segmenters import SEGMENTERS, Segmenter
+from pgitool.data.dataset import Shapes
+from pgitool.models.seg.segmenters import SEGMENTERS, Segmenter
 from pgitool.report import Advance
 from pgitool.settings import check_choice
-from pgitool.tasks.dataset import Shapes
-from pgitool.tasks.runs import Run
 from pgitool.tasks.seg.data import Parts
+from pgitool.training.runs import Run
 
 
 class ShapeScore(NamedTuple):

@@ -8,21 +8,22 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from pgitool.data import ranks
+from pgitool.data.augment import Augmentation
+from pgitool.data.dataset import StoreLike
+from pgitool.data.inputs import Batch
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
-from pgitool.nets.segmenters import SEGMENTERS
+from pgitool.models.seg.segmenters import SEGMENTERS
 from pgitool.report import Progress, log, silent
 from pgitool.settings import check_choice
 from pgitool.store.store import Store, open_store
-from pgitool.tasks import ranks
-from pgitool.tasks.augment import Augmentation
-from pgitool.tasks.dataset import StoreLike
-from pgitool.tasks.inputs import Batch
-from pgitool.tasks.runs import Run
 from pgitool.tasks.seg.data import category_of, part_dataset, parts_in, rows_with_parts
 from pgitool.tasks.seg.scores import build_segmenter, score_shapes, summarise
-from pgitool.tasks.stepper import Schedule, hidden_matrices
-from pgitool.tasks.trainer import fit, prepare
+from pgitool.training.ranks import together
+from pgitool.training.runs import Run
+from pgitool.training.stepper import Schedule, hidden_matrices
+from pgitool.training.trainer import fit, prepare
 from pgitool.weights.files import Weights, stored_weights
 
 EFFORT = 4000  # the default epochs, times the square root of the number of shapes
@@ -43,7 +44,7 @@ def train_seg(
     progress: Progress = silent,
 ) -> Run:
     """Train one part segmenter for all categories into `runs/`, or finish an interrupted run just like it."""
-    with ranks.together(device) as target, torch_threads(workers):
+    with together(device) as target, torch_threads(workers):
         opened = open_store(store)
         rows = rows_with_parts(opened, "train")
         if not len(rows):

@@ -1,0 +1,1 @@
+"""A store's shapes as datasets and streams, with their splits and augmentation."""

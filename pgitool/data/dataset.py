@@ -1,0 +1,141 @@
+"""A store's shapes as torch datasets that are read once, checked, and held in memory."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from pgitool.data.inputs import Augment, Batch, Images, Inputs, Points, read_ahead, room_for
+from pgitool.data.ranks import ALONE, Ranks
+from pgitool.data.splits import split_rows
+from pgitool.errors import PgiError, StoreError
+from pgitool.store.store import Store, open_store
+from pgitool.store.table import as_rows
+
+StoreLike = Store | str | os.PathLike[str] | None
+Split = str | np.ndarray | None
+
+
+class Shapes:
+    """Shapes to serve in batches: their inputs, and then their class numbers (-1: none).
+
+    `split` is `train`, `val`, `test`, an array of rows, or None for every shape. The rows that are draws of
+    one shape make one item.
+    """
+
+    def __init__(self, store: Store, split: Split) -> None:
+        columns = store.summary
+        if split is None:
+            split = np.flatnonzero(store.good & (columns["draw"] == 0))
+        rows = split_rows(store, split) if isinstance(split, str) else as_rows(split)
+        if not store.good[rows].all():
+            raise StoreError(f"row {rows[~store.good[rows]][0]} of {store.path} holds no shape")
+
+        firsts = _first_draws(store, rows)
+        self._all_rows = rows[np.argsort(firsts, kind="stable")]  # item after item
+        self._draws = np.unique(firsts, return_counts=True)[1]
+        self._starts = self._draws.cumsum() - self._draws
+
+        self.classes = store.classes
+        self.rows: np.ndarray = self._all_rows[self._starts]  # in the store, of each item's first draw
+        self.labels = torch.from_numpy(columns["label"][self.rows].astype(np.int64))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def steps(self, size: int, ranks: Ranks = ALONE) -> int:
+        """The fewest batches of at most `size`; or fewer still, if that left a rank nothing of one."""
+        shapes = len(self.rows)
+        if 0 < shapes < ranks.size:
+            raise PgiError(f"{ranks.size} processes cannot share {shapes} shapes; start fewer")
+        return min(-(-shapes // size), shapes // ranks.size)
+
+    def batches(
+        self, size: int, rng: np.random.Generator | None = None, ranks: Ranks = ALONE
+    ) -> Iterator[Batch]:
+        """Every item once, in `steps` batches of about equal size; shuffled given `rng`.
+
+        Of each batch, it gives the share of this one of `ranks`. All of them must have an equal `rng`.
+        """
+        raise NotImplementedError
+
+
+def _first_draws(store: Store, rows: np.ndarray) -> np.ndarray:
+    """For each of `rows`, the first place among them that holds the same shape."""
+    # Draws mostly follow each other, and names mostly rise, which a stable sort is quick with.
+    identity = [store.summary[name][rows] for name in ("item", "source", "name")]
+    order = np.arange(len(rows))
+    for column in identity:
+        order = order[np.argsort(column[order], kind="stable")]
+    new = np.zeros(len(rows), bool)
+    new[:1] = True
+    while identity:
+        column = identity.pop()[order]
+        new[1:] |= column[1:] != column[:-1]
+    firsts = np.empty_like(order)
+    firsts[order] = order[new][new.cumsum() - 1]
+    return firsts
+
+
+class ShapeDataset(Shapes, torch.utils.data.Dataset[Batch]):
+    """`Shapes` in memory. Where a shape has several draws, each access takes one at random."""
+
+    def __init__(self, inputs: Inputs, split: Split) -> None:
+        super().__init__(inputs.store, split)
+        self.inputs, self._held = inputs, room_for(inputs, len(self._all_rows))
+        order = np.argsort(self._all_rows, kind="stable")
+        places = torch.from_numpy(order)
+        for piece in read_ahead(inputs, self._all_rows[order]):
+            at, places = places[: len(piece[0])], places[len(piece[0]) :]
+            for whole, part in zip(self._held, piece, strict=True):
+                whole.index_copy_(0, at, part)
+
+    def __getitem__(self, item: int) -> Batch:
+        return tuple(part[0] for part in self.batch(torch.tensor([item])))
+
+    def batch(self, items: torch.Tensor) -> Batch:
+        """These items, stacked; far faster than taking them one by one."""
+        at = torch.from_numpy(self._starts)[items]
+        if len(self._all_rows) > len(self):
+            at = at + torch.randint(1 << 30, at.shape) % torch.from_numpy(self._draws)[items]
+        return *self.inputs.serve(self._held, at), self.labels[items]
+
+    def batches(
+        self, size: int, rng: np.random.Generator | None = None, ranks: Ranks = ALONE
+    ) -> Iterator[Batch]:
+        order = torch.arange(len(self)) if rng is None else torch.from_numpy(rng.permutation(len(self)))
+        if len(self):
+            for items in order.tensor_split(self.steps(size, ranks)):
+                yield self.batch(items[ranks.share(len(items))])
+
+
+class PgiDataset(ShapeDataset):
+    """Pairs of a [3, M, M] float32 image, turned to z up, and a class number. See `Shapes`."""
+
+    def __init__(
+        self,
+        store: StoreLike = None,
+        split: Split = None,
+        pgi: str | None = None,
+        augment: Augment | None = None,
+    ) -> None:
+        store = open_store(store)
+        self.pgi = store.choose_encoding(pgi)
+        super().__init__(Images(store, self.pgi, augment), split)
+
+
+class PointDataset(ShapeDataset):
+    """[6, N, 1] points and normals (zero: none), z up; how many are real; a class. See `Shapes`.
+
+    With `points`, each access takes that many of a shape's points, at random.
+    """
+
+    def __init__(
+        self,
+        store: StoreLike = None,
+        split: Split = None,
+        augment: Augment | None = None,
+        points: int | None = None,
+    ) -> None:
+        super().__init__(Points(open_store(store), augment, points), split)

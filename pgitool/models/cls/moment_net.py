@@ -1,0 +1,65 @@
+"""The default classifier."""
+
+import torch
+from torch import Tensor, nn
+
+from pgitool.models.cls.window_net import RADII, WindowNet
+from pgitool.models.layers.moments import INVARIANTS, MOMENTS, block_moments, invariants, window_moments
+
+WIDE_RADII = (0.3, 0.6)
+POSES = 8  # the mirror images and quarter turns about z; the first is the shape as it is
+POSED = 0.85  # share of the training shapes whose pose is drawn at random
+PLAIN_SHARE, PLAIN_STEPS = 0.3, 300  # the last steps, the more of the two, see shapes only as they are
+OWN_SHARE = 0.3  # scales what a pose adds to the logits that all poses share
+LOCAL_WEIGHT = 0.3  # in the loss, of each of the two coarse scales' own guesses
+
+
+def posed(images: Tensor, poses: Tensor) -> Tensor:
+    """[B, 3, M, M] images in their [B] poses, whose bits mirror x, mirror y and swap the two."""
+    (x, y, z), bits = images.unbind(1), poses[:, None, None]
+    x, y, swap = x * (1 - 2 * (bits & 1)), y * (1 - (bits & 2)), bits > 3
+    return torch.stack([torch.where(swap, y, x), torch.where(swap, x, y), z], dim=1)
+
+
+class MomentNet(WindowNet):
+    """`WindowNet` on moments at four radii and their invariants, trained in eight poses.
+
+    Each pose has a last layer of its own, and only the first is used after training. So the features learn
+    from eight times the shapes, and yet classes may differ by nothing but hand or heading.
+    """
+
+    inputs = 3 + 4 + (MOMENTS + INVARIANTS) * (len(RADII) + len(WIDE_RADII))
+
+    def __init__(self, classes: int, width: int = 64, dropout: float = 0.3) -> None:
+        super().__init__(classes, width, dropout)
+        self.head_poses = nn.Linear(self.head[-1].in_features, POSES * classes)  # type: ignore[arg-type]
+        self.head_local = nn.ModuleList(nn.Conv2d(share * width, classes, 1) for share in (2, 3))
+        self.steps: Tensor
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))  # taken so far
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def describe(self, images: Tensor) -> list[Tensor]:
+        with torch.autocast(images.device.type, enabled=False):  # covariances are small differences
+            moments = torch.cat([window_moments(images, RADII), block_moments(images, WIDE_RADII)], dim=1)
+            return [moments, invariants(moments, images[:, :, ::2, ::2].contiguous())]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._logits(self.scales(images), images.new_zeros(len(images), dtype=torch.int64))
+
+    def guesses(self, images: Tensor, steps: int) -> list[tuple[float, Tensor]]:
+        """In a training of `steps`: weights in the loss, and logits of the shape and of each coarse pixel."""
+        poses = torch.randint(POSES, (len(images),), device=images.device)
+        share = POSED * (self.steps < steps - max(PLAIN_SHARE * steps, PLAIN_STEPS)) * self.training
+        poses = poses * (torch.rand(len(images), device=images.device) < share)
+        self.steps += self.training
+        scales = self.scales(posed(images, poses))
+        local = [(LOCAL_WEIGHT, head(scale)) for head, scale in zip(self.head_local, scales[1:], strict=True)]
+        return [(1.0, self._logits(scales, poses)), *local]
+
+    def _logits(self, scales: list[Tensor], poses: Tensor) -> Tensor:
+        *layers, last = self.head
+        hidden = self.pooled(scales)
+        for layer in layers:
+            hidden = layer(hidden)
+        own = self.head_poses(hidden).unflatten(1, (POSES, -1)).take_along_dim(poses[:, None, None], dim=1)
+        return last(hidden) + OWN_SHARE * own[:, 0]

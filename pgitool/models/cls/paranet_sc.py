@@ -1,0 +1,59 @@
+"""ParaNet-SC (Table 5): ResNet-18 without its first max-pooling, with CBAM's attention (Woo et al., 2018)."""
+
+from collections import OrderedDict
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from pgitool.models.layers.resnet import Block, convolution
+
+
+class SpatialAttention(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.gate = nn.Conv2d(2, 1, 7, padding=3)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return (
+            features * self.gate(torch.stack([features.mean(dim=1), features.amax(dim=1)], dim=1)).sigmoid()
+        )
+
+
+class ChannelAttention(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.gate = nn.Sequential(
+            nn.Linear(channels, channels // 16), nn.ReLU(), nn.Linear(channels // 16, channels)
+        )
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        gate = self.gate(features.mean(dim=(2, 3))) + self.gate(features.amax(dim=(2, 3)))
+        return features * gate.sigmoid()[:, :, None, None]
+
+
+class ParaNetSc(nn.Module):
+    """`shuffle` is the paper's control: the same points, in pixels drawn at random."""
+
+    def __init__(self, classes: int, sam: bool = True, cam: bool = True, shuffle: bool = False) -> None:
+        super().__init__()
+        self.shuffle = shuffle
+        stages: list[nn.Module] = [nn.Sequential(convolution(3, 64, 7, 2), nn.ReLU(inplace=True))]
+        widths = (64, 64, 128, 256, 512)
+        stages += [nn.Sequential(Block(i, o, o // i), Block(o, o)) for i, o in pairwise(widths)]
+        layers: OrderedDict[str, nn.Module] = OrderedDict()
+        for number, (stage, width) in enumerate(zip(stages, widths, strict=True), 1):
+            layers[f"conv{number}"] = stage
+            if number <= 3 and sam:
+                layers[f"sam{number}"] = SpatialAttention()
+            if number > 3 and cam:
+                layers[f"cam{number}"] = ChannelAttention(width)
+        self.stages, self.head = nn.Sequential(layers), nn.Linear(512, classes)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if self.shuffle:
+            generator = None if self.training else torch.Generator().manual_seed(0)
+            order = torch.randperm(images[0, 0].numel(), generator=generator).to(images.device)
+            images = images.flatten(2)[:, :, order].view(images.shape)
+        return self.head(self.stages(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3)))

@@ -1,0 +1,61 @@
+"""The lightest classifier, and the body of the default one."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from pgitool.models.layers.moments import MOMENTS, window_moments
+from pgitool.models.layers.windows import GlobalMax, WindowPool, pointwise
+
+SIDE = 32  # other resolutions are resampled to this, so the cost is the same at all
+RADII = (0.09, 0.2)
+
+
+def picked(images: torch.Tensor) -> torch.Tensor:
+    """The SIDE² pixels that the network looks at."""
+    return images if images.shape[-1] == SIDE else F.interpolate(images, SIDE, mode="nearest-exact")
+
+
+class WindowNet(nn.Module):
+    """Local moments at 16², two poolings over windows, and the global maximum of all three scales."""
+
+    replayable = True
+    inputs = 3 + MOMENTS * len(RADII)
+
+    def __init__(self, classes: int, width: int = 64, dropout: float = 0.3) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(pointwise(self.inputs, width), pointwise(width, width))
+        self.pools = nn.ModuleList([WindowPool(width, 2 * width), WindowPool(2 * width, 3 * width)])
+        self.maxima = nn.ModuleList(GlobalMax(i * width, o * width) for i, o in ((1, 2), (2, 4), (3, 4)))
+        self.head = nn.Sequential(
+            nn.BatchNorm1d(10 * width),
+            nn.Dropout(dropout / 2),
+            nn.Linear(10 * width, 256, bias=False),
+            nn.BatchNorm1d(256),
+            nn.ReLU(inplace=True),
+            nn.Dropout(dropout),
+            nn.Linear(256, classes),
+        )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def describe(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """The stem's inputs, beside the coordinates."""
+        return [window_moments(images, RADII)]
+
+    def scales(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """[B, 3, M, M] images to features at 16², 8² and 4²."""
+        images = picked(images)
+        xyz = images[:, :, ::2, ::2].contiguous(memory_format=torch.channels_last)
+        features = torch.cat([2 * xyz, *self.describe(images.contiguous())], dim=1)
+        scales = [self.stem(features.contiguous(memory_format=torch.channels_last))]
+        for pool in self.pools:
+            features, xyz = pool(scales[-1], xyz)
+            scales.append(features)
+        return scales
+
+    def pooled(self, scales: list[torch.Tensor]) -> torch.Tensor:
+        """[B, 10 × width] vectors."""
+        return torch.cat([maximum(scale) for maximum, scale in zip(self.maxima, scales, strict=True)], dim=1)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.head(self.pooled(self.scales(images)))

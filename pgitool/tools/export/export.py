@@ -1,0 +1,121 @@
+"""`pgitool export`."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pgitool.data.selection import Words, select_rows
+from pgitool.data.stored_shapes import StoredShape, optional_encoding, read_shapes
+from pgitool.errors import PgiError
+from pgitool.report import Advance, Progress, log, silent
+from pgitool.settings import AXES, SPLITS, check_choice
+from pgitool.store.format import IDENTITY, NONE
+from pgitool.store.store import Store, open_store
+from pgitool.tools.export.folder import OutputFolder
+from pgitool.tools.export.formats import FILE_A_SHAPE, write_stacks
+from pgitool.tools.export.names import file_stems
+from pgitool.tools.export.settings import FORMATS
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    folder: Path
+    listing: Path  # the JSON file that describes each shape
+    pgi: str | None
+    shapes: int  # each draw counts
+    written: int  # files
+    unchanged: int
+
+
+def export(
+    store: Store | str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] = "export",
+    *,
+    format: str = "npz",
+    pgi: str | None = None,
+    names: Words = (),
+    classes: Words = (),
+    split: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> ExportReport:
+    """Write a store's shapes, or those chosen, into the folder `output`, holding one shard at a time.
+
+    `npz`, `png` and `ply` make a file for each shape, and `npy` one array of all shapes for each column.
+    """
+    check_choice("format", format, FORMATS)
+    store, folder = open_store(store), OutputFolder(Path(output), overwrite)
+    _refuse_mixing(store, folder.path)
+    rows, pgi = np.sort(select_rows(store, names, classes, split)), _encoding(store, format, pgi)
+    files = {row: f"{stem}.{format}" for row, stem in file_stems(store).items() if format in FILE_A_SHAPE}
+    listing, described = f"shapes-{format}.json", _describe(store, rows, pgi, files)
+    folder.clear(listing, unless=described)
+
+    def counted(advance: Advance) -> Iterator[StoredShape]:
+        for shape in read_shapes(store, rows, pgi):
+            yield shape
+            advance(1)
+
+    with progress("Exporting", len(rows), "shapes") as advance:
+        if format in FILE_A_SHAPE:
+            for shape in counted(advance):
+                folder.write(files[shape.row], FILE_A_SHAPE[format](store, shape))
+        else:
+            write_stacks(folder, counted(advance), len(rows), _absent(store, rows))
+    folder.write(listing, described)  # last, so that it marks a finished export
+    return ExportReport(folder.path, folder.path / listing, pgi, len(rows), folder.written, folder.unchanged)
+
+
+def _refuse_mixing(store: Store, output: Path) -> None:
+    """Among the sources, exports could replace originals, and `sample` would take them for new shapes."""
+    sources = [store.source_path(number) for number in range(len(store.header["sources"]))]
+    real = output.resolve()
+    for place in (Path(str(path)).resolve() for path in (store.path, *sources)):
+        if real.is_relative_to(place) or (place.is_file() and real == place.parent):
+            raise PgiError(f"{output} would mix exports with {place}; choose another --output")
+
+
+def _encoding(store: Store, format: str, pgi: str | None) -> str | None:
+    if format == "ply":
+        if pgi is not None:
+            raise PgiError("a PLY file holds points, and no encoding; drop --pgi, or choose another --format")
+        return None
+    if format == "png":
+        return store.choose_encoding(pgi)
+    found = pgi if pgi in store.embeddings else optional_encoding(store, pgi)
+    if found is None:
+        log.info("The store has no lossless images, so only points are exported")
+    return found
+
+
+def _absent(store: Store, rows: np.ndarray) -> set[str]:
+    """The optional columns that none of these rows has."""
+    normals = store.read(["has_normal"], rows)["has_normal"].any()
+    parts = (store.summary["parts_hash"][rows] != "").any()
+    return set(["normal", "has_normal"] * (not normals) + ["part"] * (not parts))
+
+
+def _describe(store: Store, rows: np.ndarray, pgi: str | None, files: dict[int, str]) -> bytes:
+    """JSON with a line for each shape, in the order of the `.npy` arrays."""
+    columns = {name: store.summary[name][rows] for name in (*IDENTITY, "label", "split", "up", "count")}
+    columns |= store.read(["center", "scale"], rows)
+    lines = []
+    for at, row in enumerate(rows.tolist()):
+        shape: dict[str, Any] = {name: values[at : at + 1].tolist()[0] for name, values in columns.items()}
+        shape |= {
+            "class": None if shape["label"] == NONE else store.classes[shape["label"]],
+            "split": None if shape["split"] == NONE else SPLITS[shape["split"]],
+            "up": AXES[shape["up"]],
+        }
+        lines.append(_json({"file": files.get(row), "row": row, **shape}))
+    head = _json({"pgi": pgi, "classes": store.classes, "parts": store.header["parts"]})
+    return (head.removesuffix("}") + ', "shapes": [\n' + ",\n".join(lines) + "\n]}\n").encode()
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,74 @@
+"""The sheets that need no network."""
+
+import numpy as np
+
+from pgitool.data.selection import shape_name
+from pgitool.data.stored_shapes import StoredShape, optional_encoding, read_shapes
+from pgitool.geometry.frames import TO_Z_UP
+from pgitool.geometry.layout import grid_layout
+from pgitool.geometry.shapes import Labels
+from pgitool.io.write_parts import part_colours
+from pgitool.pictures.clouds import draw_cloud
+from pgitool.pictures.images import draw_image, pixel_colours, place_colours, xyz_colours
+from pgitool.pictures.sheet import Cell, Legend, Panel, Sheet
+from pgitool.report import log
+from pgitool.store.format import NONE
+from pgitool.store.store import Store
+
+CLOUD, IMAGE = 250, 170  # pixels a side
+KEY = 44
+
+
+def pgi_sheet(store: Store, rows: np.ndarray, pgi: str | None) -> Sheet:
+    pgi, cells = _encoding(store, pgi), []
+    for shape in shapes_in_order(store, rows, pgi):
+        points, index = upright(shape), _index(shape)
+        cloud = draw_cloud(points, place_colours(index, len(points)), CLOUD)
+        image = draw_image(xyz_colours(points)[index], IMAGE)
+        cells.append(Cell(*titles(store, shape), [Panel(cloud), Panel(image)]))
+    note = "Left: each point has the colour of its place in the image. Right: the image, with xyz as RGB."
+    if pgi is not None and store.encoding(pgi).resample != "lossless":
+        note += " Grey points have no pixel."
+    return Sheet(f"Clouds and their images ({pgi or 'direct'})", note, cells, pixel_colours(KEY))
+
+
+def parts_sheet(store: Store, rows: np.ndarray, pgi: str | None) -> Sheet:
+    pgi, cells = _encoding(store, pgi), []
+    for shape in shapes_in_order(store, rows, pgi):
+        labels = shape.labels(store)
+        assert labels is not None
+        colours = part_colours(len(labels.names))[labels.values]
+        panels = [draw_cloud(upright(shape), colours, CLOUD), draw_image(colours[_index(shape)], IMAGE)]
+        cells.append(Cell(*titles(store, shape), [Panel(panel) for panel in panels], legend(labels)))
+    return Sheet("Parts", f"The stored labels, on each cloud and in its image ({pgi or 'direct'}).", cells)
+
+
+def shapes_in_order(store: Store, rows: np.ndarray, pgi: str | None) -> list[StoredShape]:
+    shapes = {shape.row: shape for shape in read_shapes(store, rows, pgi)}
+    return [shapes[row] for row in rows.tolist()]
+
+
+def upright(shape: StoredShape) -> np.ndarray:
+    """Its real points, turned to z up."""
+    return shape.real("xyz") @ TO_Z_UP[shape.arrays["up"]].T
+
+
+def titles(store: Store, shape: StoredShape) -> tuple[str, str]:
+    label = shape.arrays["label"]
+    return "" if label == NONE else store.classes[label], shape_name(store, shape.row)
+
+
+def legend(labels: Labels) -> Legend:
+    """The parts that occur, with the unlabelled last."""
+    names, colours = [*labels.names, "unlabelled"], part_colours(len(labels.names))
+    return [(names[part], colours[part]) for part in np.unique(labels.values % len(names))]
+
+
+def _encoding(store: Store, pgi: str | None) -> str | None:
+    if (found := optional_encoding(store, pgi)) is None:
+        log.info("The store has no lossless images yet, so these shapes are laid out as `direct` would")
+    return found
+
+
+def _index(shape: StoredShape) -> np.ndarray:
+    return shape.arrays["index"] if "index" in shape.arrays else grid_layout(upright(shape))

@@ -1,0 +1,1 @@
+"""The one trainer, its runs, optimisers and ranks."""
