@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from pgitool.errors import ShapeError, StoreError
-from pgitool.io.folders import Entry, Listing
 from pgitool.io.read import content_hash, default_up
+from pgitool.pipeline.sources.folders import Entry, Listing
 from pgitool.report import log
 from pgitool.settings import AXES, SPLITS
 from pgitool.store.format import IDENTITY, NONE, TEST, TRAIN, VAL

@@ -10,13 +10,13 @@ from typing import Any
 
 from pgitool.errors import PgiError, ShapeError
 from pgitool.files import Files, as_paths
-from pgitool.io.folders import discover, read_labels
 from pgitool.io.read import READERS, content_hash
 from pgitool.pipeline.cluster import Cluster, connect
 from pgitool.pipeline.helpers import job_maker
 from pgitool.pipeline.jobs import run_jobs, worker_count
 from pgitool.pipeline.plan import Plan, Source, spread
 from pgitool.pipeline.sample_job import SampleJob, sample_jobs
+from pgitool.pipeline.sources.folders import discover, read_labels
 from pgitool.report import Progress, log, silent
 from pgitool.settings import AXES, Sampling, check_choice
 from pgitool.store.location import URL, Location, Named, locate

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pgitool.encoders import Encode, load_encoder
 from pgitool.files import Files, as_paths
-from pgitool.io.folders import discover
+from pgitool.pipeline.sources.folders import discover
 from pgitool.settings import Encoding
 from pgitool.training.runs import Run
 

@@ -7,8 +7,8 @@ import pytest
 from io_samples import POINTS, lines
 
 from pgitool.errors import PgiError, ShapeError
-from pgitool.io.folders import Entry, discover, read_labels
 from pgitool.io.read import read_shape
+from pgitool.pipeline.sources.folders import Entry, discover, read_labels
 
 
 def found(listing):

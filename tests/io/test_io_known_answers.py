@@ -9,8 +9,8 @@ from io_samples import area
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Mesh
-from pgitool.io.folders import discover
 from pgitool.io.read import read_shape
+from pgitool.pipeline.sources.folders import discover
 
 INPUTS = Path(__file__).resolve().parents[3] / "shared" / "inputs"
 

@@ -144,6 +144,6 @@ def test_up_axes():
 
 
 def test_listing_imports_no_heavy_library():
-    code = "import sys, pgitool.io.folders; print(*sys.modules)"
+    code = "import sys, pgitool.pipeline.sources.folders; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"numba", "h5py", "laspy", "torch", "trimesh", "scipy"}.isdisjoint(loaded.split())

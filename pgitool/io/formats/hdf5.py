@@ -17,7 +17,6 @@ from pgitool.io.files import file_bytes
 from pgitool.io.limits import MAX_EXPANSION, MAX_FILE_BYTES, MAX_PACKED_SHAPES, check_limit
 from pgitool.io.names import composed
 from pgitool.io.problems import damaged, decoding, impostor
-from pgitool.io.splits import split_mentioned
 
 _LABEL_ARRAYS = ("label", "labels")
 _BLOCK_BYTES = 2**22
@@ -37,16 +36,15 @@ class _Block(NamedTuple):
 _recent = threading.local()  # Each worker reads its own run of items.
 
 
-def contents(path: Path) -> tuple[list[str | None], str | None]:
-    """Each item's class, and the split that the file's name gives."""
-    split = split_mentioned(path.stem)
+def contents(path: Path) -> list[str | None]:
+    """Each item's class."""
     with _opened(path) as file:
         count = _count(_shape_arrays(file)[0])
         labels = _dataset(file, _LABEL_ARRAYS)
         if labels is None or labels.size != count:  # Otherwise they label points, not shapes.
-            return [None] * count, split
+            return [None] * count
         names = _class_names(path)
-        return [_class_name(value, names) for value in np.ravel(labels[()]).tolist()], split
+        return [_class_name(value, names) for value in np.ravel(labels[()]).tolist()]
 
 
 def arrays(path: Path, item: int) -> list[np.ndarray]:

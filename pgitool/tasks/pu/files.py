@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from pgitool.errors import PgiError
-from pgitool.io.folders import discover
 from pgitool.io.write import WRITERS, check_writable
+from pgitool.pipeline.sources.folders import discover
 
 MESH = "-mesh"  # ends the name of the surface that `--mesh` writes beside a cloud
 

@@ -8,8 +8,8 @@ import numpy as np
 from pgitool.data.splits import split_rows
 from pgitool.errors import PgiError, ShapeError
 from pgitool.geometry.shapes import Shape
-from pgitool.io.folders import discover
 from pgitool.io.read import content_hash, load_shape
+from pgitool.pipeline.sources.folders import discover
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pgitool.errors import PgiError, ShapeError
-from pgitool.io.kinds import LIST_OR_NOTES, file_kind, folder_kind, is_hidden, suffix_of
-from pgitool.io.labels import Labels, read_labels
 from pgitool.io.names import composed, matching_key
 from pgitool.io.read import READERS
-from pgitool.io.shapenet import with_shapenet_lists
-from pgitool.io.splits import read_split_lists, split_named
+from pgitool.pipeline.sources.kinds import LIST_OR_NOTES, file_kind, folder_kind, is_hidden, suffix_of
+from pgitool.pipeline.sources.labels import Labels, read_labels
+from pgitool.pipeline.sources.shapenet import with_shapenet_lists
+from pgitool.pipeline.sources.splits import read_split_lists, split_mentioned, split_named
 
 __all__ = ["Entry", "Listing", "discover", "read_labels"]
 
@@ -147,8 +147,8 @@ def _entries(folder: _Folder, name: str) -> Iterator[Entry]:
     items: list[str | None] = [None]
     if known and known.packed:
         with suppress(ShapeError, OSError):  # Listed as one shape, it fails when it is read.
-            items, own_split = known.load().contents(folder.path / name)
-            split = split or own_split
+            items = known.load().contents(folder.path / name)
+            split = split or split_mentioned(Path(name).stem)
     name = folder.prefix + name
     for item, label in enumerate(items):
         yield Entry(name, item, label or folder.label, split)

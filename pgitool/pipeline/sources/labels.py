@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pgitool.errors import PgiError
 from pgitool.io.names import composed, name_key
-from pgitool.io.splits import split_named
+from pgitool.pipeline.sources.splits import split_named
 from pgitool.report import log
 
 _HEADINGS = (

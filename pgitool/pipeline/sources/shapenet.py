@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pgitool.errors import PgiError
-from pgitool.io.splits import split_mentioned
+from pgitool.pipeline.sources.splits import split_mentioned
 from pgitool.settings import SPLITS
 
 if TYPE_CHECKING:
-    from pgitool.io.folders import Entry
+    from pgitool.pipeline.sources.folders import Entry
 
 CLASS_LIST = "synsetoffset2category.txt"
 

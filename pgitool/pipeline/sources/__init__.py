@@ -1,0 +1,1 @@
+"""Finding the shapes that a source holds, with their classes and splits."""
