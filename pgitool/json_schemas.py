@@ -1,4 +1,4 @@
-"""The JSON Schemas of the format. In a checkout `pgitool/schemas` is a link; a wheel holds the files."""
+"""The JSON Schemas of the format, which ship in `pgitool/schemas`."""
 
 import json
 from importlib.resources import files
