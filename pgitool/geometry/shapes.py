@@ -1,9 +1,23 @@
 """What every reader returns."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import io
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+
+Fields = dict[str, np.ndarray]
+"""Columns by the file's own names, each of its own type. Text is held as UTF-8 bytes."""
+
+_INTENSITY = ("intensity", "intensities", "reflectance", "reflectivity", "remission", "i")
+_TEXTURE_SIDE = 1024  # Larger images are shrunk as they are decoded: points are far fewer than pixels.
+
+
+def plain_name(name: str) -> str:
+    """A column's name without case, punctuation, unit or CloudCompare's prefix: `//X (m)` is `x`."""
+    return re.sub(r"^scalar_(?!field)|\(.*|\[.*|[ _](?:m|mm|cm|ft)\W*$|[\W_]", "", name.lower())
 
 
 class Listed(NamedTuple):
@@ -19,27 +33,95 @@ class Labels(NamedTuple):
     values: np.ndarray  # places in `names`, or -1
     names: list[str]
     on_vertices: bool = False
+    field: str | None = None  # the shape's field that they came from
 
 
 @dataclass(frozen=True)
-class Mesh:
-    """Triangles in source coordinates. Unused vertices and repeated or flat faces are allowed."""
+class Texture:
+    """An image file's bytes, decoded when first looked at."""
+
+    data: bytes
+    wrap: tuple[str, str] = ("repeat", "repeat")  # along u and v; or "clamp" or "mirror"
+
+    @cached_property
+    def pixels(self) -> np.ndarray | None:
+        """[H, W, 3] uint8 sRGB, or None if the image cannot be decoded."""
+        from PIL import Image
+
+        try:
+            with Image.open(io.BytesIO(self.data)) as image:
+                image.draft("RGB", (_TEXTURE_SIDE, _TEXTURE_SIDE))
+                return np.asarray(image.convert("RGB"))
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            return None
+
+
+class Textures(NamedTuple):
+    uv: np.ndarray  # [F, 3, 2] float32; (0, 0) is an image's bottom left corner
+    image: np.ndarray  # [F], each triangle's place in `images`, or -1
+    images: list[Texture]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Table:
+    fields: Fields = field(default_factory=dict)  # [P] or [V]: all but positions, normals and colours
+    value_names: dict[str, dict[int, str]] = field(default_factory=dict)  # what fields' numbers stand for
+    columns: tuple[str, ...] = ()  # the names of all the file's columns, in its order
+
+    @property
+    def intensity(self) -> np.ndarray | None:
+        """The field that holds the strength of each return, in the file's own unit."""
+        found = {plain_name(name): v for name, v in self.fields.items() if v.dtype.kind in "fiu"}
+        return next((found[name] for name in _INTENSITY if name in found), None)
+
+
+@dataclass(frozen=True)
+class Mesh(_Table):
+    """Triangles in source coordinates. Unused vertices and repeated or flat faces are allowed.
+
+    A point's colour is the product of those of its vertices, its face and its texture that are there.
+    """
 
     vertices: np.ndarray  # [V, 3] float64
     faces: np.ndarray  # [F, 3] integer
     listed: Listed | None = None
     labels: Labels | None = None
+    colors: np.ndarray | None = None  # [V, 3] uint8
+    face_colors: np.ndarray | None = None  # [F, 3] uint8
+    textures: Textures | None = None
+    face_fields: Fields = field(default_factory=dict)  # [F]
 
 
 @dataclass(frozen=True)
-class Cloud:
-    """Finite points in source coordinates."""
+class Cloud(_Table):
+    """Finite points in source coordinates, with every other column of their file in `fields`."""
 
     points: np.ndarray  # [P, 3] float64
     normals: np.ndarray | None = None  # [P, 3] float32, unit length
     colors: np.ndarray | None = None  # [P, 3] uint8
     listed: Listed | None = None
     labels: Labels | None = None
+    header: Any = None  # a LAS file's `laspy.LasHeader`, which holds its coordinate system
+    dropped: dict[str, int] = field(default_factory=dict)  # rows of the file that were left out, by cause
+
+    def take(self, rows: np.ndarray) -> "Cloud":
+        """The points at `rows`, with all their columns. `listed` still leads to their rows in the file."""
+        listed = self.listed or Listed(np.arange(len(self.points)), len(self.points))
+        return replace(
+            self,
+            points=self.points[rows],
+            normals=None if self.normals is None else self.normals[rows],
+            colors=None if self.colors is None else self.colors[rows],
+            listed=listed._replace(rows=listed.rows[rows]),
+            fields={name: values[rows] for name, values in self.fields.items()},
+        )
+
+    def without(self, unwanted: np.ndarray, cause: str) -> "Cloud":
+        """The cloud less the points where the mask is set, which are counted in `dropped` as `cause`."""
+        if not (count := int(np.count_nonzero(unwanted))):
+            return self
+        dropped = self.dropped | {cause: self.dropped.get(cause, 0) + count}
+        return replace(self.take(np.flatnonzero(~unwanted)), dropped=dropped)
 
 
 Shape = Mesh | Cloud

@@ -1,9 +1,11 @@
 """Raw arrays to valid shapes. Every reader ends here."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Cloud, Labels, Listed, Mesh
+from pgitool.geometry.shapes import Cloud, Fields, Labels, Listed, Mesh
 from pgitool.io.limits import MAX_COORDINATE, MAX_FACES, MAX_PARTS, MAX_POINTS, check_limit
 from pgitool.io.polygons import polygon_of_triangles, triangulate
 from pgitool.io.problems import damaged
@@ -40,28 +42,34 @@ def make_mesh(
 
 
 def make_cloud(
-    points: np.ndarray, normals: np.ndarray | None = None, colors: np.ndarray | None = None
+    points: np.ndarray,
+    normals: np.ndarray | None = None,
+    colors: np.ndarray | None = None,
+    fields: Fields | None = None,
 ) -> Cloud:
     """A cloud of the finite `points`. Normals are kept if most have a direction; the others become zero."""
     check_limit(len(points), MAX_POINTS, "points")
-    points, listed = _doubles(points), None
-    if not _in_range(points):
-        keep = np.isfinite(points).all(axis=1)
-        points, listed = points[keep], Listed(np.flatnonzero(keep), len(keep))
-        normals = None if normals is None else normals[keep]
-        colors = None if colors is None else colors[keep]
-        if not _in_range(points):
+    cloud = Cloud(_doubles(points), normals, colors, fields=_owned(fields))
+    if not _in_range(cloud.points):
+        cloud = cloud.without(~np.isfinite(cloud.points).all(axis=1), "not finite")
+        if not _in_range(cloud.points):
             raise damaged(f"has coordinates beyond {MAX_COORDINATE:g}")
+    check_extent(cloud.points)
+    if normals is None and colors is None:
+        return cloud
+    return replace(cloud, normals=_unit(cloud.normals), colors=color_bytes(cloud.colors))
+
+
+def check_extent(points: np.ndarray) -> None:
     if not len(points):
         raise ShapeError("holds no finite points; export it again")
     if points[0].tolist() == points[-1].tolist() and (points == points[0]).all():
         raise ShapeError(f"all {len(points):,} points are the same point; export it again")
-    return Cloud(
-        points,
-        None if normals is None else _unit(normals),
-        None if colors is None else _bytes(colors),
-        listed,
-    )
+
+
+def _owned(fields: Fields | None) -> Fields:
+    """In the machine's byte order. Columns may stay views of the file's bytes, as most are never used."""
+    return {name: v.astype(v.dtype.newbyteorder("="), copy=False) for name, v in (fields or {}).items()}
 
 
 def make_labels(column: np.ndarray, names: dict[int, str] | None = None) -> Labels | None:
@@ -124,7 +132,9 @@ def lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("pk,pk->p", vectors, vectors))
 
 
-def _unit(normals: np.ndarray) -> np.ndarray | None:
+def _unit(normals: np.ndarray | None) -> np.ndarray | None:
+    if normals is None:
+        return None
     length = lengths(normals)
     usable = np.isfinite(length) & (length > 0)
     if 2 * np.count_nonzero(usable) <= len(usable):
@@ -134,8 +144,10 @@ def _unit(normals: np.ndarray) -> np.ndarray | None:
         return np.divide(normals, length[:, None], out=unit, where=usable[:, None], casting="same_kind")
 
 
-def _bytes(colors: np.ndarray) -> np.ndarray | None:
+def color_bytes(colors: np.ndarray | None) -> np.ndarray | None:
     """Colours as uint8, from fractions, bytes or 16-bit values; None if they are none of these."""
+    if colors is None:
+        return None
     if colors.dtype == np.uint8:
         return np.array(colors, order="C")
     colors = _doubles(colors)

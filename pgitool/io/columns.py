@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Cloud
+from pgitool.geometry.shapes import Cloud, Fields
 from pgitool.io.checks import lengths, make_cloud
+from pgitool.io.options import ReadOptions
 
 # Names as `_plain` leaves them.
 _POSITIONS = (
@@ -95,14 +97,29 @@ def named_columns(
     )
 
 
-def named_cloud(names: Sequence[str], take: Take) -> Cloud:
+def taken_cloud(names: Sequence[str], take: Take) -> Cloud:
     return make_cloud(*named_columns(names, take))
+
+
+def named_cloud(columns: Fields) -> Cloud:
+    """The cloud of columns [P] by name. All but positions, normals and colours become its fields."""
+    names, values = list(columns), list(columns.values())
+    used = {at for kind in (_POSITIONS, _NORMALS, _COLORS) for at in _find(names, kind) or ()}
+    arrays = named_columns(names, lambda which: np.stack([values[at] for at in which], axis=1))
+    fields = {name: columns[name] for at, name in enumerate(names) if at not in used}
+    return replace(make_cloud(*arrays, fields), columns=tuple(names))
 
 
 def record_cloud(records: np.ndarray) -> Cloud:
     """The cloud of a structured array."""
-    names = records.dtype.names or ()
-    return named_cloud(names, lambda which: np.stack([records[names[at]] for at in which], axis=1))
+    return named_cloud({name: records[name] for name in records.dtype.names or ()})
+
+
+def table_cloud(table: np.ndarray, options: ReadOptions) -> Cloud:
+    """The cloud of numbers [P, 3 or more] without names, but for those of `--columns`."""
+    if options.columns:
+        return named_cloud(dict(zip(options.columns, table.T, strict=False)))
+    return unnamed_cloud(table)
 
 
 def as_table(array: np.ndarray) -> np.ndarray:

@@ -1,71 +1,28 @@
 """Shape files to meshes and clouds."""
 
 import hashlib
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.files import file_bytes
+from pgitool.io.formats import READERS
+from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.problems import blaming, impostor
 
-_import = cache(import_module)
 
-
-class Format(NamedTuple):
-    """A module of `pgitool.io.formats`, imported when its first file is read.
-
-    It has `read(data, path) -> Shape`, and `linked(data, path) -> list[bytes]` if its files refer to others.
-    A packed format's has `arrays(path, item)`, `build(arrays)` and `contents(path)` instead.
-    """
-
-    module: str
-    up: str = "z"
-    packed: bool = False
-
-    def load(self) -> ModuleType:
-        return _import(f"pgitool.io.formats.{self.module}")
-
-
-READERS: dict[str, Format] = {
-    ".asc": Format("table"),
-    ".csv": Format("table"),
-    ".glb": Format("gltf", up="y"),
-    ".gltf": Format("gltf", up="y"),
-    ".h5": Format("hdf5", packed=True),
-    ".hdf5": Format("hdf5", packed=True),
-    ".las": Format("las"),
-    ".laz": Format("las"),
-    ".npy": Format("npy"),
-    ".npz": Format("npz"),
-    ".obj": Format("obj"),
-    ".off": Format("off"),
-    ".pcd": Format("pcd"),
-    ".ply": Format("ply"),
-    ".pts": Format("table"),
-    ".stl": Format("stl"),
-    ".tsv": Format("table"),
-    ".txt": Format("table"),
-    ".xyz": Format("table"),
-    ".xyzn": Format("table"),
-    ".xyzrgb": Format("table"),
-}
-
-
-def read_shape(path: str | Path, item: int = 0) -> Shape:
+def read_shape(path: str | Path, item: int = 0, options: ReadOptions = DEFAULT_OPTIONS) -> Shape:
     """The shape in a file, or shape number `item` of a packed file. Raises ShapeError for a bad file."""
     with blaming(path):
-        return _open(path, item).shape()
+        return _open(path, item).shape(options)
 
 
-def load_shape(path: str | Path, item: int = 0) -> tuple[Shape, str]:
+def load_shape(path: str | Path, item: int = 0, options: ReadOptions = DEFAULT_OPTIONS) -> tuple[Shape, str]:
     """The shape and its content hash, from one reading of the file."""
     with blaming(path):
         content = _open(path, item)
-        return content.shape(), content.hash()
+        return content.shape(options), content.hash()
 
 
 def content_hash(path: str | Path, item: int = 0) -> str:
@@ -84,10 +41,10 @@ class _File:
     def __init__(self, reader: ModuleType, path: Path) -> None:
         self.reader, self.path, self.data = reader, path, file_bytes(path)
 
-    def shape(self) -> Shape:
+    def shape(self, options: ReadOptions) -> Shape:
         if problem := impostor(self.data):
             raise ShapeError(problem)
-        return self.reader.read(self.data, self.path)
+        return self.reader.read(self.data, self.path, options)
 
     def hash(self) -> str:
         digest = hashlib.sha256(self.data)
@@ -101,7 +58,7 @@ class _Item:
     def __init__(self, reader: ModuleType, path: Path, item: int) -> None:
         self.reader, self.arrays = reader, reader.arrays(path, item)
 
-    def shape(self) -> Shape:
+    def shape(self, options: ReadOptions) -> Shape:
         return self.reader.build(self.arrays)
 
     def hash(self) -> str:

@@ -11,6 +11,7 @@ from pgitool.geometry.shapes import Cloud, Mesh, Shape
 from pgitool.io.checks import checked_indices, make_cloud, make_mesh
 from pgitool.io.formats.gltf_document import Document, Json
 from pgitool.io.limits import MAX_FACES, MAX_POINTS, check_limit
+from pgitool.io.options import ReadOptions
 from pgitool.io.polygons import fan_triangles, strip_triangles
 from pgitool.io.problems import damaged, decoding
 
@@ -25,7 +26,7 @@ class _Part(NamedTuple):
     matrices: np.ndarray  # [instances, 4, 4]
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     with decoding("glTF"), np.errstate(all="ignore"):  # What is not finite is refused at the end.
         scene = _Scene(Document(data, path))
         if parts := scene.parts(_TRIANGLES, _STRIP, _FAN):

@@ -12,13 +12,14 @@ from pgitool.geometry.shapes import Shape
 from pgitool.io.checks import make_cloud
 from pgitool.io.columns import named_columns
 from pgitool.io.limits import MAX_EXPANSION, MAX_POINTS, check_limit
+from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, cut_off, damaged, decoding
 
 _BATCH_BYTES = 2**25
 _RECORD_HEADER = 54  # The least that a variable-length record takes.
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     if not data.startswith(b"LASF"):
         raise ShapeError("does not start with 'LASF'; export it again as LAS, or correct its extension")
     with decoding("LAS"), np.errstate(invalid="ignore", over="ignore"):

@@ -12,10 +12,11 @@ from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.io.columns import as_table, record_cloud, unnamed_cloud
 from pgitool.io.limits import MAX_HEADER_BYTES
+from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, damaged, decoding
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     return array_cloud(parse_array(data))
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.checks import make_mesh
-from pgitool.io.columns import COLOR_ARRAYS, NORMAL_ARRAYS, POINT_ARRAYS, as_table, named_cloud, unnamed_cloud
+from pgitool.io.columns import COLOR_ARRAYS, NORMAL_ARRAYS, POINT_ARRAYS, as_table, taken_cloud, untaken_cloud
 from pgitool.io.formats.npy import array_cloud, parse_array
 from pgitool.io.limits import MAX_FILE_BYTES, check_limit
+from pgitool.io.options import ReadOptions
 from pgitool.io.problems import damaged, decoding
 
 _FACE_ARRAYS = ("faces", "triangles", "f")
@@ -35,13 +36,13 @@ class _Archive:
         return next((self.get(name) for name in names if name in self.members), None)
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     archive = _Archive(data)
     names = list(archive.members)
     points = archive.first(names if len(names) == 1 else POINT_ARRAYS)
     if points is None and {"x", "y", "z"} <= {*names}:
         with decoding("NPZ"):
-            return named_cloud(names, lambda which: _stack([archive.get(names[at]) for at in which]))
+            return taken_cloud(names, lambda which: _stack([archive.get(names[at]) for at in which]))
     if points is None:
         raise ShapeError(f"has no array that is clearly the points, only {names[:12]}; name it 'points'")
     if points.dtype.names:
@@ -54,7 +55,7 @@ def read(data: bytes, path: Path) -> Shape:
             raise damaged(f"has faces of shape {faces.shape} and type {faces.dtype}, not (faces, 3) integers")
         return make_mesh(table[:, :3], faces.ravel(), np.full(len(faces), faces.shape[1]))
     normals, colors = archive.first(NORMAL_ARRAYS), archive.first(COLOR_ARRAYS)
-    return unnamed_cloud(table, normals, colors)
+    return untaken_cloud(table, normals, colors)
 
 
 def _stack(columns: list[np.ndarray]) -> np.ndarray:

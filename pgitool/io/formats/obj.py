@@ -7,13 +7,14 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.io.checks import make_cloud, make_mesh
+from pgitool.io.options import ReadOptions
 from pgitool.io.problems import cut_off
 from pgitool.io.text import Dialect, Rows, runs, scan, text_start
 
 _DIALECT = Dialect(join=b"\\", suffix=b"/")  # Of a corner v/vt/vn, only v matters.
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     rows = scan(data, text_start(data), _DIALECT)
     vertex_rows, face_rows = rows.starting(b"v"), rows.starting(b"f")
     if not len(vertex_rows):

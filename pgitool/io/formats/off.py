@@ -7,6 +7,7 @@ from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.checks import make_cloud, make_mesh
 from pgitool.io.limits import MAX_FACES, MAX_POINTS, check_limit
+from pgitool.io.options import ReadOptions
 from pgitool.io.problems import damaged
 from pgitool.io.text import polygon_rows, scan, scan_exactly, text_start
 
@@ -19,7 +20,7 @@ _HEADER = re.compile(
 )
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     header = _HEADER.match(data, text_start(data))
     if header and (header["unsupported"] or header["binary"]):
         raise ShapeError("is binary or not three-dimensional OFF, which is not read; export it as plain OFF")

@@ -12,6 +12,7 @@ from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.io.checks import make_cloud
 from pgitool.io.columns import named_columns
 from pgitool.io.limits import MAX_EXPANSION, MAX_HEADER_BYTES, MAX_POINTS, check_limit
+from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, damaged, decoding
 from pgitool.io.text import scan
 
@@ -20,7 +21,7 @@ _DATA = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\n|\r|\Z)", re.IGNO
 Column = Callable[[int], np.ndarray]  # A field's first value for each point, by the field's number.
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     end = _DATA.search(data, 0, MAX_HEADER_BYTES)
     if not end:
         raise ShapeError("is cut off or not a PCD file: its header has no DATA line; export it again")

@@ -9,9 +9,10 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Labels, Shape
 from pgitool.io.checks import make_labels, make_mesh
-from pgitool.io.columns import named_cloud, require_positions
+from pgitool.io.columns import require_positions, taken_cloud
 from pgitool.io.formats.ply_body import BinaryRecords, Lists, TextRecords
 from pgitool.io.formats.ply_header import parse_header
+from pgitool.io.options import ReadOptions
 from pgitool.io.polygons import strip_triangles
 from pgitool.io.problems import check_no_more, damaged
 from pgitool.io.text import scan
@@ -19,7 +20,7 @@ from pgitool.io.text import scan
 Records = BinaryRecords | TextRecords
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     elements = _elements(data)
     if "vertex" not in elements:
         raise ShapeError("has no vertices; export it again")
@@ -30,7 +31,7 @@ def read(data: bytes, path: Path) -> Shape:
     elif "tristrips" in elements:
         corners, sizes = _strips(*_corners(elements["tristrips"])), None
     else:
-        return replace(named_cloud(names, vertex.scalars), labels=_labels(vertex, data))
+        return replace(taken_cloud(names, vertex.scalars), labels=_labels(vertex, data))
     mesh = make_mesh(vertex.scalars(require_positions(names)), corners, sizes)
     labels = _labels(elements["face"], data) if "face" in elements else None
     if labels is None and (labels := _labels(vertex, data)):

@@ -7,6 +7,7 @@ import numpy as np
 
 from pgitool.geometry.shapes import Mesh, Shape
 from pgitool.io.checks import make_mesh
+from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, check_no_more, cut_off
 from pgitool.io.text import scan, text_start
 
@@ -15,7 +16,7 @@ _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attrib
 _TEXT = re.compile(rb"(\xef\xbb\xbf)?\s*(solid|facet)", re.IGNORECASE)
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     # Binary titles often start with "solid" too, but the count after the title holds a zero byte.
     count = int.from_bytes(data[_BODY - 4 : _BODY], "little")
     fits = len(data) == _BODY + count * _TRIANGLE.itemsize

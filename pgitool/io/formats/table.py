@@ -9,8 +9,9 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.io.checks import make_labels
-from pgitool.io.columns import are_normals, named_cloud, unnamed_cloud
+from pgitool.io.columns import are_normals, taken_cloud, untaken_cloud
 from pgitool.io.formats.table_layout import Layout, find_layout
+from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, cut_off
 from pgitool.io.text import Rows, scan
 from pgitool.io.tokenizer import WORD
@@ -19,7 +20,7 @@ _NUMBER_LIKE = re.compile(rb"[-+.]?\d")
 _FEWEST_NUMBERED = 8  # Fewer points than this may count upwards in x by chance.
 
 
-def read(data: bytes, path: Path) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     layout = find_layout(data)
     rows = _point_rows(scan(data, layout.start, layout.dialect), layout)
     width = int(np.bincount(rows.widths).argmax())
@@ -31,7 +32,7 @@ def read(data: bytes, path: Path) -> Shape:
     if names and layout.dialect.delimited and (len(names) >= width or width < 2 * len(names) - 1):
         # Cells at the end of a row may be empty.
         rows.refuse(rows.widths > max(len(names), width), f"has more values than the {len(names)} columns")
-        return named_cloud(names, rows.columns)
+        return taken_cloud(names, rows.columns)
     if names and layout.dialect.delimited and (rows.values == np.floor(rows.values)).all():
         raise ShapeError(
             f"has {width} values a row under {len(names)} names, as if commas also marked decimals; "
@@ -41,7 +42,7 @@ def read(data: bytes, path: Path) -> Shape:
         found = rows.widths[odd.argmax()]
         rows.refuse(odd, f"has {found} value{'s' * int(found != 1)} where most lines have {width}")
     if 0 < len(names) <= width:
-        return named_cloud(names, rows.columns)
+        return taken_cloud(names, rows.columns)
     cloud = _unnamed(rows, width)
     # ShapeNetPart's rows: a point, its normal and its part.
     if width == 7 and path.suffix.lower() in (".txt", ".pts") and _normals_follow(rows):
@@ -95,4 +96,4 @@ def _unnamed(rows: Rows, width: int) -> Cloud:
     table = rows.values.reshape(-1, width)[:, skip:]
     if width < 3 or (table[:, :3] == WORD).any():
         rows.columns(range(skip, skip + 3))  # Raises, naming the line.
-    return unnamed_cloud(table)
+    return untaken_cloud(table)
