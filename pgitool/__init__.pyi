@@ -1,3 +1,4 @@
+from . import layers as layers
 from .api import Pgi as Pgi
 from .api import embed_points as embed_points
 from .api import encode_points as encode_points

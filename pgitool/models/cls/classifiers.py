@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from pgitool.models.cls.moment_net import MomentNet
 from pgitool.models.cls.paranet_sc import ParaNetSc
 from pgitool.models.cls.pe_net import PeNet, VectorHead
-from pgitool.models.cls.window_net import WindowNet, picked
+from pgitool.models.cls.window_net import WindowNet
+from pgitool.models.layers.stem import picked
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from pgitool.models.cls.window_net import RADII, WindowNet
-from pgitool.models.layers.moments import INVARIANTS, MOMENTS, block_moments, invariants, window_moments
+from pgitool.models.cls.window_net import WindowNet
 
-WIDE_RADII = (0.3, 0.6)
 POSES = 8  # the mirror images and quarter turns about z; the first is the shape as it is
 POSED = 0.85  # share of the training shapes whose pose is drawn at random
 PLAIN_SHARE, PLAIN_STEPS = 0.3, 300  # the last steps, the more of the two, see shapes only as they are
@@ -28,7 +26,7 @@ class MomentNet(WindowNet):
     from eight times the shapes, and yet classes may differ by nothing but hand or heading.
     """
 
-    inputs = 3 + 4 + (MOMENTS + INVARIANTS) * (len(RADII) + len(WIDE_RADII))
+    wide = True
 
     def __init__(self, classes: int, width: int = 64, dropout: float = 0.3) -> None:
         super().__init__(classes, width, dropout)
@@ -37,11 +35,6 @@ class MomentNet(WindowNet):
         self.steps: Tensor
         self.register_buffer("steps", torch.zeros((), dtype=torch.int64))  # taken so far
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def describe(self, images: Tensor) -> list[Tensor]:
-        with torch.autocast(images.device.type, enabled=False):  # covariances are small differences
-            moments = torch.cat([window_moments(images, RADII), block_moments(images, WIDE_RADII)], dim=1)
-            return [moments, invariants(moments, images[:, :, ::2, ::2].contiguous())]
 
     def forward(self, images: Tensor) -> Tensor:
         return self._logits(self.scales(images), images.new_zeros(len(images), dtype=torch.int64))

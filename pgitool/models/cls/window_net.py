@@ -1,30 +1,21 @@
 """The lightest classifier, and the body of the default one."""
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
-from pgitool.models.layers.moments import MOMENTS, window_moments
-from pgitool.models.layers.windows import GlobalMax, WindowPool, pointwise
-
-SIDE = 32  # other resolutions are resampled to this, so the cost is the same at all
-RADII = (0.09, 0.2)
-
-
-def picked(images: torch.Tensor) -> torch.Tensor:
-    """The SIDE² pixels that the network looks at."""
-    return images if images.shape[-1] == SIDE else F.interpolate(images, SIDE, mode="nearest-exact")
+from pgitool.models.layers.stem import MomentStem
+from pgitool.models.layers.windows import GlobalMax, WindowPool
 
 
 class WindowNet(nn.Module):
     """Local moments at 16², two poolings over windows, and the global maximum of all three scales."""
 
     replayable = True
-    inputs = 3 + MOMENTS * len(RADII)
+    wide = False
 
     def __init__(self, classes: int, width: int = 64, dropout: float = 0.3) -> None:
         super().__init__()
-        self.stem = nn.Sequential(pointwise(self.inputs, width), pointwise(width, width))
+        self.stem = MomentStem(width, self.wide)
         self.pools = nn.ModuleList([WindowPool(width, 2 * width), WindowPool(2 * width, 3 * width)])
         self.maxima = nn.ModuleList(GlobalMax(i * width, o * width) for i, o in ((1, 2), (2, 4), (3, 4)))
         self.head = nn.Sequential(
@@ -38,16 +29,9 @@ class WindowNet(nn.Module):
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def describe(self, images: torch.Tensor) -> list[torch.Tensor]:
-        """The stem's inputs, beside the coordinates."""
-        return [window_moments(images, RADII)]
-
     def scales(self, images: torch.Tensor) -> list[torch.Tensor]:
         """[B, 3, M, M] images to features at 16², 8² and 4²."""
-        images = picked(images)
-        xyz = images[:, :, ::2, ::2].contiguous(memory_format=torch.channels_last)
-        features = torch.cat([2 * xyz, *self.describe(images.contiguous())], dim=1)
-        scales = [self.stem(features.contiguous(memory_format=torch.channels_last))]
+        scales, xyz = [self.stem(images)], self.stem.positions(images)
         for pool in self.pools:
             features, xyz = pool(scales[-1], xyz)
             scales.append(features)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pgitool.models.layers.windows import FAR, PAIRS, falloff
+from pgitool.models.layers.windows import FAR, PAIRS, falloff, in_pieces
 
 MOMENTS = 11  # features a radius
 INVARIANTS = 8  # likewise
@@ -24,7 +24,7 @@ def _features(mean: Tensor, covariance: Tensor, total: Tensor, radius: float) ->
 
 def window_moments(images: Tensor, radii: tuple[float, ...]) -> Tensor:
     """Moments of each pixel's window: [B, 3, M, M] to [B, MOMENTS × radii, M/2, M/2]."""
-    if len(images) > 8 and images.is_cpu:  # pieces that stay in the cache
+    if in_pieces(images, 8):
         return torch.cat([window_moments(piece, radii) for piece in images.split(8)])
     centres = images[:, :, ::2, ::2].transpose(0, 1)  # [3, B, H, W]
     windows = F.pad(images, [WINDOW // 2] * 4, value=FAR).unfold(2, WINDOW, 2).unfold(3, WINDOW, 2)
@@ -45,7 +45,7 @@ def block_moments(images: Tensor, radii: tuple[float, ...]) -> Tensor:
 
     A block of pixels is a compact patch of the surface, so all its points can share one weight.
     """
-    if len(images) > 8 and images.is_cpu:
+    if in_pieces(images, 8):
         return torch.cat([block_moments(piece, radii) for piece in images.split(8)])
     ones, products = torch.ones_like(images[:, 0]), [images[:, i] * images[:, j] for i, j in PAIRS]
     blocks = F.avg_pool2d(torch.stack([ones, *images.unbind(1), *products], dim=1), BLOCK).flatten(2)

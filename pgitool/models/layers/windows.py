@@ -10,14 +10,20 @@ FAR = 9.0  # pads an image with points that are near to nothing in the unit sphe
 PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 
 
+def in_pieces(images: torch.Tensor, size: int) -> bool:
+    """Whether to take a batch `size` images at a time, which then stay in a CPU's cache."""
+    return not torch.compiler.is_compiling() and images.is_cpu and len(images) > size
+
+
 def falloff(squared: torch.Tensor, radius: float) -> torch.Tensor:
     """Weights for these squared distances: a bell of about this radius, cheaper than a Gaussian."""
     return (squared * (0.5 / radius**2)).add_(1).square_().square_().reciprocal_()
 
 
 def pointwise(inputs: int, outputs: int, relu: bool = True) -> nn.Sequential:
+    """A 1×1 convolution, a batch norm and perhaps a ReLU."""
     layers = nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs)
-    return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)
+    return nn.Sequential(*layers, nn.ReLU(inplace=True)) if relu else nn.Sequential(*layers)
 
 
 class WindowPool(nn.Module):
@@ -48,9 +54,10 @@ class GlobalMax(nn.Conv2d):
         super().__init__(inputs, outputs, 1, bias=False)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        if features.is_cpu:
+        if features.is_cpu and torch.is_grad_enabled():
             return _GlobalMax.apply(features, self.weight)
-        return super().forward(features).flatten(2).max(dim=2).values  # a GPU multiplies faster than it sorts
+        values = super().forward(features)  # a GPU multiplies faster than it sorts
+        return values.flatten(2).max(dim=2).values if values.requires_grad else values.amax(dim=(2, 3))
 
 
 class _GlobalMax(torch.autograd.Function):

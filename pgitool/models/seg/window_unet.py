@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pgitool.models.layers.windows import FAR, PAIRS, falloff
+from pgitool.models.layers.windows import FAR, PAIRS, falloff, in_pieces
 
 FINE_RADIUS = 0.07
 RADII = (0.1, 0.2, 0.4, 1.0)
@@ -51,7 +51,7 @@ def _describe(sums: torch.Tensor, image: torch.Tensor, radius: float) -> torch.T
 @torch.no_grad()
 def describe_pixels(image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """For a [B, 6, M, M] image: descriptors of each pixel's window, and wider ones of every other pixel."""
-    if len(image) > 4 and image.is_cpu:  # pieces that stay in the cache
+    if in_pieces(image, 4):
         fine, wide = zip(*map(describe_pixels, image.split(4)), strict=True)
         return torch.cat(fine), torch.cat(wide)
     side, terms = image.shape[2], _terms(image)
@@ -74,7 +74,7 @@ def describe_pixels(image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 @torch.no_grad()
 def nearest_coarse(xyz: torch.Tensor) -> torch.Tensor:
     """For each pixel of [B, 3, M, M], the nearest in 3D of the 3×3 coarse pixels above it, as a flat row."""
-    batch, half = len(xyz), xyz.shape[2] // 2
+    batch, half = xyz.shape[0], xyz.shape[2] // 2
     windows = F.unfold(F.pad(xyz[:, :, ::2, ::2], [1] * 4, value=FAR), 3).view(batch, 3, 9, half, 1, half, 1)
     squared = (windows - xyz.reshape(batch, 3, 1, half, 2, half, 2)).square_().sum(dim=1)
     best = squared.min(dim=1).indices
@@ -83,21 +83,23 @@ def nearest_coarse(xyz: torch.Tensor) -> torch.Tensor:
 
 
 class Attention(nn.Module):
-    """A transformer block in which each head has its own liking for near pixels."""
+    """A transformer block in which each head has its own bias towards near pixels."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.attend = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.merge = nn.Linear(width, width)
-        self.liking: torch.Tensor
-        self.register_buffer("liking", torch.tensor([0.0, -2, -5, -12])[:, None, None], persistent=False)
+        self.distance_bias: torch.Tensor
+        self.register_buffer(
+            "distance_bias", torch.tensor([0.0, -2, -5, -12])[:, None, None], persistent=False
+        )
         self.mlp = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
         )
 
     def forward(self, tokens: torch.Tensor, distance: torch.Tensor) -> torch.Tensor:
         query, key, value = self.attend(tokens).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        bias = (self.liking * distance[:, None]).to(query.dtype)
+        bias = (self.distance_bias * distance[:, None]).to(query.dtype)
         seen = F.scaled_dot_product_attention(query, key, value, bias)
         tokens = tokens + self.merge(seen.transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens)
@@ -127,7 +129,7 @@ class WindowUnet(nn.Module):
     def forward(
         self, points: torch.Tensor, counts: torch.Tensor, index: torch.Tensor, category: torch.Tensor
     ) -> torch.Tensor:
-        batch, side = len(index), -(-index.shape[1] // 4) * 4
+        batch, side = index.shape[0], -(-index.shape[1] // 4) * 4
         enlarge = torch.arange(side, device=index.device) * index.shape[1] // side
         index = index[:, enlarge[:, None], enlarge].flatten(1)
         image = points[..., 0].gather(2, index[:, None].expand(-1, 6, -1)).view(batch, 6, side, side)
@@ -143,11 +145,13 @@ class WindowUnet(nn.Module):
         fine = self.fine(
             self.fine_norm(torch.cat([point_features(image.flatten(2).mT), near], dim=2).flatten(0, 1))
         )
-        middle = torch.cat([_mean(fine, to_half, len(fine) // 4), self.wide_norm(wide.flatten(0, 1))], dim=1)
+        middle = torch.cat(
+            [_mean(fine, to_half, fine.shape[0] // 4), self.wide_norm(wide.flatten(0, 1))], dim=1
+        )
         middle = self.wide(middle).unflatten(0, (batch, -1)) + 0.5 * self.category(category)[:, None]
         middle = self.middle(middle.relu().flatten(0, 1))
         own = middle.view(batch, side // 2, side // 2, -1)[:, ::2, ::2].flatten(0, 2)
-        tokens = self.deep(torch.cat([own, _mean(middle, to_quarter, len(own))], dim=1)).unflatten(
+        tokens = self.deep(torch.cat([own, _mean(middle, to_quarter, own.shape[0])], dim=1)).unflatten(
             0, (batch, -1)
         )
         for block in self.blocks:

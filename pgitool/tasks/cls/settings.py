@@ -8,7 +8,8 @@ from pgitool.data.splits import labelled_rows
 from pgitool.errors import PgiError
 from pgitool.geometry.layout import smallest_side
 from pgitool.models.cls.classifiers import CLASSIFIERS, Classifier
-from pgitool.models.cls.window_net import SIDE, WindowNet
+from pgitool.models.cls.window_net import WindowNet
+from pgitool.models.layers.stem import SIDE
 from pgitool.report import log
 from pgitool.settings import MAX_BATCH, MIN_BATCH, check_choice, check_range
 from pgitool.store.store import Store
