@@ -10,7 +10,8 @@ from io_samples import AREA, MESHES, POLYGONS, VERTICES, VOLUME, area, lines, vo
 
 from pgitool.errors import ShapeError
 from pgitool.io import limits
-from pgitool.io.read import READERS, content_hash, default_up, load_shape, read_shape
+from pgitool.io.formats import READERS
+from pgitool.io.read import content_hash, default_up, load_shape, read_shape
 
 OFF, OBJ = samples.off(), samples.obj()
 TEXTS = ["polygons.off", "polygons.obj", "text.ply", "text.stl"]

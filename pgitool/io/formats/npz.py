@@ -10,7 +10,7 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.checks import make_mesh
-from pgitool.io.columns import COLOR_ARRAYS, NORMAL_ARRAYS, POINT_ARRAYS, as_table, taken_cloud, untaken_cloud
+from pgitool.io.columns import COLOR_ARRAYS, NORMAL_ARRAYS, POINT_ARRAYS, as_table, taken_cloud, unnamed_cloud
 from pgitool.io.formats.npy import array_cloud, parse_array
 from pgitool.io.limits import MAX_FILE_BYTES, check_limit
 from pgitool.io.options import ReadOptions
@@ -55,7 +55,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
             raise damaged(f"has faces of shape {faces.shape} and type {faces.dtype}, not (faces, 3) integers")
         return make_mesh(table[:, :3], faces.ravel(), np.full(len(faces), faces.shape[1]))
     normals, colors = archive.first(NORMAL_ARRAYS), archive.first(COLOR_ARRAYS)
-    return untaken_cloud(table, normals, colors)
+    return unnamed_cloud(table, normals, colors)
 
 
 def _stack(columns: list[np.ndarray]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.io.checks import make_labels
-from pgitool.io.columns import are_normals, taken_cloud, untaken_cloud
+from pgitool.io.columns import are_normals, taken_cloud, unnamed_cloud
 from pgitool.io.formats.table_layout import Layout, find_layout
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, cut_off
@@ -96,4 +96,4 @@ def _unnamed(rows: Rows, width: int) -> Cloud:
     table = rows.values.reshape(-1, width)[:, skip:]
     if width < 3 or (table[:, :3] == WORD).any():
         rows.columns(range(skip, skip + 3))  # Raises, naming the line.
-    return untaken_cloud(table)
+    return unnamed_cloud(table)
