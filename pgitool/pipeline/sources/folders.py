@@ -34,6 +34,14 @@ class Listing:
     entries: list[Entry] = field(default_factory=list)  # Sorted by name, then item.
     passed_over: Counter[str] = field(default_factory=Counter)  # By kind; a whole folder counts once.
     labelled: set[str] = field(default_factory=set)  # The keys of `labels` that matched a file.
+    split_origins: Counter[str] = field(default_factory=Counter)  # Shapes by what gave them their split.
+
+    def check(self, source: Path) -> None:
+        """Refuse a listing that is not fit to be sampled."""
+        if not self.entries:
+            raise PgiError(
+                f"no shapes in {source}; name a folder with files that end in {', '.join(READERS)}"
+            )
 
 
 class _Folder(NamedTuple):
@@ -78,6 +86,7 @@ def discover(source: str | Path, labels: LabelRows | None = None) -> Listing:
     listing.entries.sort()
     if labels:
         _apply(labels, listing)
+    listing.split_origins.update("folders and lists" for entry in listing.entries if entry.split)
     return listing
 
 
