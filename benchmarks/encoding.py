@@ -10,12 +10,11 @@ import vc_flas
 from benchmarks.common import Result, timed
 from benchmarks.literal_paranet import LiteralParaNet
 from pgitool import grid_layout, read_shape, sample_shape
-from pgitool.encoders import off_io, on_io
+from pgitool.encoders import Encoder, off_io, on_io, side_by_side
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.quality import image_quality
 from pgitool.models.layers.unfolding import repulsion
 from pgitool.settings import Encoding
-from pgitool.weights.files import shipped
 
 SETS = {
     "upsampling": ("upsampling/meshes/*", 1),
@@ -32,7 +31,7 @@ def run(data):
         layouts, seconds = zip(*(timed(partial(grid_layout, cloud)) for cloud in clouds), strict=True)
         quality = mean_quality(clouds, layouts)
         yield from direct(name, clouds, quality, np.mean(seconds))
-        with on_io.prepared(1024, Encoding("on-io", 32), "cpu"):
+        with side_by_side():
             yield from optimised(name, clouds, quality["stretch"])
             yield from pretrained(name, clouds, quality["stretch"])
 
@@ -79,9 +78,9 @@ def optimised(name, clouds, direct_stretch):
 def pretrained(name, clouds, direct_stretch):
     step, size = literal_step(clouds[0]), off_io.batch_size(1024, "cpu")
     for side in (32, 128):
-        with off_io.prepared(1024, Encoding("off-io", side), "cpu", shipped("off-io")) as encode:
-            batches = [clouds[at : at + size] for at in range(0, len(clouds), size)]
-            found, seconds = timed(lambda: [image for batch in batches for image in encode(batch)], 1)  # noqa: B023
+        encode = Encoder.new("off-io", 1024, resolution=side, device="cpu")
+        batches = [clouds[at : at + size] for at in range(0, len(clouds), size)]
+        found, seconds = timed(lambda: [image for batch in batches for image in encode(batch)], 1)  # noqa: B023
         ours, seconds = mean_quality(clouds, [index for index, _ in found]), seconds / len(clouds)
         what = f"{name}: off-io {side}²"
         yield Result(f"{what}, coverage", ours["coverage"], 1)

@@ -1,8 +1,29 @@
 """The one kind of failure that users are meant to read."""
 
+from copy import copy
+from typing import Self
+
 
 class PgiError(Exception):
-    """Something the user can mend. The message names the cause and, where there is one, the next step."""
+    """Something the user can fix. It reads `path: problem; fix`, without the parts that it lacks."""
+
+    def __init__(self, problem: str, fix: str | None = None, path: object = None) -> None:
+        super().__init__(problem)
+        self.problem, self.fix, self.path = problem, fix, path
+
+    def __str__(self) -> str:
+        return f"{self.what}; {self.fix}" if self.fix else self.what
+
+    @property
+    def what(self) -> str:
+        """The message without the fix."""
+        return self.problem if self.path is None else f"{self.path}: {self.problem}"
+
+    def at(self, path: object) -> Self:
+        """The same error, blamed on `path`. Another path that it names becomes part of the problem."""
+        error = copy(self)
+        error.problem, error.path = self.problem if str(self.path) == str(path) else self.what, path
+        return error
 
 
 class ShapeError(PgiError):

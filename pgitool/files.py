@@ -1,9 +1,10 @@
 """Writing that survives a kill, and locks that die with their process."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from pgitool.errors import PgiError
 
@@ -14,17 +15,32 @@ def as_paths(files: Files) -> list[Path]:
     return [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Replace `path` in one step, so that a reader finds the old content or the new, never a part."""
+@contextmanager
+def open_whole(path: Path, replace_if: Callable[[Path], bool] | None = None) -> Iterator[BinaryIO]:
+    """A file that replaces `path` in one step after the block, so that no reader ever finds a part of it.
+
+    `replace_if` is shown the finished temporary file, and may keep `path` as it is. A link is replaced, not
+    followed. A kill leaves a hidden `*.partial` file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")  # machines share process numbers
+    # `path` may have the longest name allowed, and machines share process numbers.
+    partial = path.parent / f".{os.urandom(8).hex()}.partial"
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
+        with partial.open("x+b") as file:
+            yield file
+        if replace_if is None or replace_if(partial):
+            partial.replace(path)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    with open_whole(path) as file:
+        file.write(data)
 
 
 @contextmanager
@@ -44,4 +60,4 @@ def sole_writer(lock: Path, what: Path) -> Iterator[None]:
 
 
 def busy(what: object) -> PgiError:
-    return PgiError(f"another process is writing to {what}; wait until it ends")
+    return PgiError(f"another process is writing to {what}", "wait until it ends")

@@ -1,5 +1,6 @@
 """The settings that a store records, with their limits. Light enough for `--help` to import."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from numbers import Integral
@@ -31,6 +32,12 @@ def check_range(name: str, value: int, low: int, high: int) -> None:
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise PgiError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+
+
+def check_name(what: str, name: str) -> None:
+    """It will name a folder in a store."""
+    if not re.fullmatch(r"[^\W_][\w.+-]{0,99}", name) or name == "zarr.json":
+        raise PgiError(f"{name!r} cannot name {what}", "use letters, digits and . _ + -")
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,15 @@ class Encoding:
 
     def options(self, name: str, weights: object = None) -> str:
         """The options of `pgitool encode` that make this encoding under `name`, from the file `weights`."""
-        words = f"--mode {self.mode}" + f" --resolution {self.resolution}" * (not self.width)
-        words += f" --resample {self.resample}" * (self.resample != "lossless")
-        words += f" --seed {self.seed}" * (self.seed != 0) + f" --name {name}" * (name != self.default_name)
-        return words + (f" --weights {shlex.quote(str(weights))}" if weights and self.weights else "")
+        words = [f"--mode {self.mode}"]
+        if not self.width:
+            words.append(f"--resolution {self.resolution}")
+        if self.resample != "lossless":
+            words.append(f"--resample {self.resample}")
+        if self.seed:
+            words.append(f"--seed {self.seed}")
+        if name != self.default_name:
+            words.append(f"--name {name}")
+        if weights and self.weights:
+            words.append(f"--weights {shlex.quote(str(weights))}")
+        return " ".join(words)

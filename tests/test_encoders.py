@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from toys import toy
 
 from pgitool import PgiError, grid_layout, sample_shape
-from pgitool.encoders import MODES, load_encoder, on_io
+from pgitool.encoders import MODES, Encoder, makes_vectors, on_io
 from pgitool.encoders.unfolding_start import Start, coarse_logits
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.layout import smallest_side, sweep_pairs
@@ -17,7 +17,6 @@ from pgitool.geometry.resampling import keep_every_point, pixel_places, resample
 from pgitool.models.layers.neighbours import nearest_rows
 from pgitool.models.layers.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
-from pgitool.weights.files import shipped
 
 
 def cloud(kind="ball", points=1024):
@@ -121,7 +120,7 @@ def test_on_io_does_real_work():
     assert image_quality(clouds[0], index)["coverage"] == measures["nearest_after"] >= 0.999
 
 
-@pytest.mark.parametrize("mode", [mode for mode in MODES if not hasattr(load_encoder(mode), "width")])
+@pytest.mark.parametrize("mode", [mode for mode in MODES if not makes_vectors(mode)])
 def test_every_mode_is_lossless_on_awkward_clouds(mode):
     rng = np.random.default_rng(0)
     clouds = [
@@ -131,12 +130,8 @@ def test_every_mode_is_lossless_on_awkward_clouds(mode):
         np.tile(np.eye(3), (30, 1)),
     ]
     clouds = [normalise(points)[0] for points in clouds]
-    encoder = load_encoder(mode)
     for side in (10, 23):
-        with encoder.prepared(
-            90, Encoding(mode, side), None, encoder.SHIPPED and shipped(encoder.SHIPPED)
-        ) as encode:
-            images = encode(clouds)
+        images = Encoder.new(mode, 90, resolution=side)(clouds)
         for points, (index, measures) in zip(clouds, images, strict=True):
             quality = image_quality(points, index)
             assert quality["coverage"] == 1

@@ -8,6 +8,13 @@ from pgitool import settings
 from pgitool.cli import options
 from pgitool.cli.output import print_json, progress, say
 from pgitool.encoders import MODES
+from pgitool.plugins import load_plugins
+
+
+def _known_modes(context: click.Context, option: click.Parameter, modes: tuple[str, ...]) -> list[str]:
+    if not MODES.keys() >= set(modes):
+        load_plugins()
+    return [click.Choice(list(MODES)).convert(mode, option, context) for mode in dict.fromkeys(modes)]
 
 
 @click.command()
@@ -15,16 +22,17 @@ from pgitool.encoders import MODES
 @click.option(
     "--mode",
     "modes",
-    type=click.Choice(list(MODES)),
+    metavar="MODE",
+    callback=_known_modes,
     multiple=True,
     default=["direct"],
     show_default=True,
-    help="May be given more than once.",
+    help=f"{', '.join(MODES)} or a plugin's. May be given more than once.",
 )
 @click.option(
     "--resolution",
     type=click.IntRange(settings.MIN_RESOLUTION, settings.MAX_RESOLUTION),
-    help="Pixels a side.  [default: the fewest that hold the points]",
+    help="Pixels per side.  [default: the fewest that hold the points]",
 )
 @click.option(
     "--resample",
@@ -41,8 +49,8 @@ from pgitool.encoders import MODES
 @options.scheduler
 @options.device
 @options.as_json
-def encode(store: str | None, modes: tuple[str, ...], as_json: bool, **rest: Any) -> None:
-    """Lay out each shape's points as an image, or cache its PE-Net vector.
+def encode(store: str | None, modes: list[str], as_json: bool, **rest: Any) -> None:
+    """Lay out each shape's points as an image, or cache a vector for it.
 
     \b
     Example:
@@ -52,10 +60,10 @@ def encode(store: str | None, modes: tuple[str, ...], as_json: bool, **rest: Any
     from pgitool.store.store import open_store
 
     for option in ("name", "weights"):
-        if rest[option] is not None and len(set(modes)) > 1:
+        if rest[option] is not None and len(modes) > 1:
             raise click.UsageError(f"--{option} is for one encoding; give one --mode with it")
     opened = open_store(store)
-    reports = [encode(opened, mode, progress=progress, **rest) for mode in dict.fromkeys(modes)]
+    reports = [encode(opened, mode, progress=progress, **rest) for mode in modes]
     if as_json:
         results = {r.name: {"encoded": r.encoded, "unchanged": r.unchanged, **r.measures} for r in reports}
         print_json({"store": opened.path, "encodings": results})

@@ -1,21 +1,24 @@
-"""Points to index images or vectors. A mode is one module, named here, that looks like `Encoder`."""
+"""Points to index images or vectors: the registry of modes, and the one way to set one up."""
 
+import os
+import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from pgitool.settings import Encoding, check_choice
+from pgitool.errors import PgiError
+from pgitool.plugins import load_plugins, registration
+from pgitool.settings import Encoding, check_choice, check_name
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import numpy as np
 
-MODES = {
-    "direct": "pgitool.encoders.direct",
-    "on-io": "pgitool.encoders.on_io",
-    "off-io": "pgitool.encoders.off_io",
-    "pe-net": "pgitool.encoders.pe_net",
-}
+    from pgitool.store.store import Store
+    from pgitool.weights.files import Weights
 
 Encoded = tuple["np.ndarray", dict[str, float]]
 """An [M, M] image of rows of the points, or a vector; and the mode's own measures."""
@@ -24,24 +27,143 @@ Encode = Callable[[list["np.ndarray"]], list[Encoded]]
 """Takes [P, 6] float32 points and normals (zero: none), in the unit sphere, z up. Threads may share one."""
 
 
-class Encoder(Protocol):
-    MEASURES: tuple[str, ...]  # beside coverage, Chamfer error and stretch, which every image has
-    SHIPPED: str | None  # the name of its default weights, if it needs any
+class Mode(Protocol):
+    """A module, class or object. Beside `prepared` it may have any of these:
 
-    def prepared(
-        self, points: int, encoding: Encoding, device: str | None, weights: Any
-    ) -> AbstractContextManager[Encode]:
-        """Refuse what the mode cannot do, or set the process up and give the function that encodes."""
+    - `width(weights) -> int`, if it makes vectors and not images;
+    - `SHIPPED`, its default weights, if it needs any: a name under `pgitool/weights`, or a `Path`;
+    - `MEASURES`, the names of the numbers that it reports for each shape;
+    - `batch_size(points, device) -> int`, how many shapes it is best given at once.
+    """
 
-    def batch_size(self, points: int, device: str | None) -> int:
-        """How many shapes that function is best given at once."""
-
-
-class VectorEncoder(Encoder, Protocol):
-    def width(self, weights: Any) -> int:
-        """The length of its vectors."""
+    def prepared(self, points: int, encoding: Encoding, device: str | None, weights: Any) -> Encode:
+        """Refuse what the mode cannot do, or give the function that encodes."""
 
 
-def load_encoder(mode: str) -> Encoder:
-    check_choice("mode", mode, tuple(MODES))
-    return cast(Encoder, import_module(MODES[mode]))
+class HasFolder(Protocol):
+    @property
+    def folder(self) -> "Path": ...
+
+
+WeightsLike: TypeAlias = "Weights | HasFolder | str | os.PathLike[str]"
+
+MODES: dict[str, Mode | str] = {
+    "direct": "pgitool.encoders.direct",
+    "on-io": "pgitool.encoders.on_io",
+    "off-io": "pgitool.encoders.off_io",
+    "pe-net": "pgitool.encoders.pe_net",
+}
+BUILT_IN = frozenset(MODES)
+BATCH_POINTS = 8192
+
+
+@registration
+def register_encoder(name: str, mode: Mode | str) -> None:
+    """Make `mode`, or the module of that name, available as `--mode name`."""
+    check_name("a mode", name)
+    if not isinstance(mode, str) and not callable(getattr(mode, "prepared", None)):
+        raise PgiError(f"the mode {name} has no function `prepared(points, encoding, device, weights)`")
+    if name in BUILT_IN:
+        raise PgiError(f"the mode {name} is built in", "choose another name")
+    MODES[name] = mode
+
+
+def load_mode(name: str) -> Any:
+    if name not in MODES:
+        load_plugins()
+    check_choice("mode", name, tuple(MODES))
+    mode = MODES[name]
+    return import_module(mode) if isinstance(mode, str) else mode
+
+
+def makes_vectors(mode: str) -> bool:
+    return hasattr(load_mode(mode), "width")
+
+
+def load_weights(mode: str, weights: "WeightsLike | None") -> "Weights | None":
+    """Those of a run, its folder or its file; by default the mode's own, or None if it uses none."""
+    default = getattr(load_mode(mode), "SHIPPED", None)
+    if default is None:
+        if weights is not None:
+            raise PgiError(f"`{mode}` uses no weights", "leave them out, or choose a mode such as off-io")
+        return None
+    from pgitool.weights.files import Weights, shipped  # these need torch
+
+    if weights is None:
+        return shipped(default) if isinstance(default, str) else Weights.read(default)
+    path: Any = getattr(weights, "folder", weights)
+    if not isinstance(path, Weights | str | os.PathLike):
+        raise PgiError(f"weights must be a run, its folder or its file, not {type(weights).__name__}")
+    return path if isinstance(path, Weights) else Weights.read(path)
+
+
+class Encoder:
+    """An `Encode` for clouds of up to `points` points. It can be kept, and changes no setting of torch's."""
+
+    def __init__(
+        self, encoding: Encoding, points: int, weights: "WeightsLike | None" = None, device: str | None = None
+    ) -> None:
+        mode, self.weights = load_mode(encoding.mode), load_weights(encoding.mode, weights)
+        self.encoding = replace(
+            encoding,
+            weights=self.weights.hash if self.weights else None,
+            width=int(mode.width(self.weights)) if makes_vectors(encoding.mode) else 0,
+        )
+        self.measures: tuple[str, ...] = tuple(getattr(mode, "MEASURES", ()))
+        self._encode: Encode = mode.prepared(points, self.encoding, device, self.weights)
+        self.batch_size: int = (
+            mode.batch_size(points, device) if hasattr(mode, "batch_size") else max(1, BATCH_POINTS // points)
+        )
+
+    @classmethod
+    def new(
+        cls,
+        mode: str,
+        points: int,
+        *,
+        resolution: int | None = None,
+        resample: str = "lossless",
+        seed: int = 0,
+        weights: "WeightsLike | None" = None,
+        device: str | None = None,
+    ) -> "Encoder":
+        """From the options of `pgitool encode`."""
+        from pgitool.geometry.layout import require_room, smallest_side  # too slow for `--help`
+
+        if makes_vectors(mode):
+            return cls(Encoding(mode, width=1), points, weights, device)  # the mode will say how wide
+        encoding = Encoding(mode, smallest_side(points) if resolution is None else resolution, resample, seed)
+        if resample == "lossless":
+            require_room(points, encoding.resolution)
+        return cls(encoding, points, weights, device)
+
+    @classmethod
+    def of_store(cls, store: "Store", name: str, device: str | None = None) -> "Encoder":
+        """The one that made the store's encoding `name`."""
+        encoding, weights = store.encoding(name), None
+        if encoding.weights is not None:
+            from pgitool.weights.files import stored_weights  # this needs torch
+
+            weights = stored_weights(store, name)
+        return cls(encoding, store.sampling.points, weights, device)
+
+    def __call__(self, clouds: list["np.ndarray"]) -> list[Encoded]:
+        return self._encode(clouds)
+
+
+def side_by_side() -> AbstractContextManager[object]:
+    """For a command that calls an open encoder from a thread per core: torch then adds none of its own."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from pgitool.devices import torch_threads
+
+    return torch_threads(1)
+
+
+def load_encoder(mode: str) -> Any:
+    """For callers that have yet to move to `Encoder`."""
+    from types import SimpleNamespace
+
+    found = load_mode(mode)
+    former = {"SHIPPED": None, **vars(found), "prepared": lambda *given: nullcontext(found.prepared(*given))}
+    return SimpleNamespace(**former)

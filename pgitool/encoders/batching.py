@@ -1,12 +1,12 @@
 """What the modes with a network share."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device, torch_threads
+from pgitool.devices import pick_device
 from pgitool.encoders import Encode, Encoded
 from pgitool.geometry.quality import kept_points
 from pgitool.geometry.resampling import keep_every_point, resample_nearest
@@ -18,16 +18,10 @@ def batch_size(points: int, device: str | None) -> int:
     return max(1, (4096 if pick_device(device).type == "cpu" else 65536) // points)
 
 
-@contextmanager
-def in_batches(encode: Callable[[np.ndarray], list[Encoded]]) -> Iterator[Encode]:
+def in_batches(encode: Callable[[np.ndarray], list[Encoded]]) -> Encode:
     """Serve clouds of any sizes with `encode`, which takes a [B, P, C] array."""
-
-    def encode_all(clouds: list[np.ndarray]) -> list[Encoded]:
-        return by_size(encode, clouds)
-
     keep_freed_memory()
-    with torch_threads(1):  # the batches already run side by side
-        yield encode_all
+    return partial(by_size, encode)
 
 
 def by_size(encode: Callable[[np.ndarray], list[Encoded]], clouds: list[np.ndarray]) -> list[Encoded]:

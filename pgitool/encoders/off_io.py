@@ -1,7 +1,5 @@
 """`off-io`: one pass through a pre-trained ParaNet, then hard resampling."""
 
-from contextlib import AbstractContextManager
-
 import numpy as np
 import torch
 
@@ -23,9 +21,7 @@ def load_unfolder(weights: Weights) -> Unfolder:
     return unfolder
 
 
-def prepared(
-    points: int, encoding: Encoding, device: str | None, weights: Weights
-) -> AbstractContextManager[Encode]:
+def prepared(points: int, encoding: Encoding, device: str | None, weights: Weights) -> Encode:
     target = pick_device(device)
     unfolder = load_unfolder(weights).to(target).eval()
 

@@ -1,6 +1,5 @@
 """`on-io`: ParaNet's unfolding MLPs, optimised for each shape under the repulsion loss, then resampled."""
 
-from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
@@ -18,7 +17,6 @@ from pgitool.models.layers.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
 
 MEASURES = ("nearest_before", "nearest_after", "repulsion_before", "repulsion_after")
-SHIPPED = None
 MAX_POINTS = 1 << 16
 
 READOUT_STEPS = 24
@@ -27,11 +25,11 @@ ADAM_STEPS = 2
 ADAM_RATE = 5e-7  # the bumps are steep: ten times as much undoes the steps before
 
 
-def prepared(
-    points: int, encoding: Encoding, device: str | None, weights: None = None
-) -> AbstractContextManager[Encode]:
+def prepared(points: int, encoding: Encoding, device: str | None, weights: None = None) -> Encode:
     if points > MAX_POINTS:
-        raise PgiError(f"`on-io` takes at most {MAX_POINTS} points a shape, not {points}; use --mode direct")
+        raise PgiError(
+            f"`on-io` takes at most {MAX_POINTS} points per shape, not {points}; use --mode direct"
+        )
     target = pick_device(device)
     # torch loads CUDA's linear algebra on first use, and fails if two threads are first.
     torch.linalg.cholesky_ex(torch.ones(1, 1, device=target))

@@ -1,6 +1,5 @@
 """`pe-net`: the vector that a trained PE-Net's encoder gives each shape."""
 
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from pgitool.models.cls.pe_net import PointEmbedding
 from pgitool.settings import Encoding
 from pgitool.weights.files import Weights
 
-MEASURES = ()
 SHIPPED = "pe-net"
 
 
@@ -26,9 +24,7 @@ def width(weights: Weights) -> int:
     return _arguments(weights)["widths"][-1]
 
 
-def prepared(
-    points: int, encoding: Encoding, device: str | None, weights: Weights
-) -> AbstractContextManager[Encode]:
+def prepared(points: int, encoding: Encoding, device: str | None, weights: Weights) -> Encode:
     target, encoder = pick_device(device), PointEmbedding(**_arguments(weights))
     weights.load_into(encoder, "encoder")
     encoder.to(target).eval()

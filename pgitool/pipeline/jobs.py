@@ -1,14 +1,13 @@
 """Per-shard jobs, and running them on threads."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 from pgitool.report import Advance
-from pgitool.settings import MAX_WORKERS, check_range
 from pgitool.store.table import Table
+from pgitool.threads import worker_count as worker_count
 
 Result = TypeVar("Result", covariant=True)
 
@@ -27,14 +26,6 @@ class ShardJob(Protocol[Result]):
 
     def commit(self) -> Result:
         """Write the shard, if the parts changed it."""
-
-
-def worker_count(workers: int | None) -> int:
-    """`workers`, or by default the cores that this process may use."""
-    if workers is not None:
-        check_range("workers", workers, 1, MAX_WORKERS)
-        return workers
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_jobs(jobs: Iterable[ShardJob[Result]], workers: int, advance: Advance) -> list[Result]:

@@ -72,7 +72,7 @@ class SampleJob:
     def handover(self) -> Handover | None:
         """Only the client numbers new parts, and only it can say that a file is not to be had."""
         if self._new_parts():
-            self.known_parts = read_header(self.store.path, self.table.mend)["parts"]
+            self.known_parts = read_header(self.store.path, self.table.fix)["parts"]
         unread = [file[:3] for file in self.failed if file[3] or not self._can_hash(*file[:2])]
         if not unread and not self._new_parts():
             return None

@@ -105,9 +105,9 @@ def rows_within(size: int, row_bytes: int, most: int) -> int:
     return min(most, 1 << max((size // row_bytes).bit_length() - 1, 0))
 
 
-def read_header(group: Location, mend: str) -> dict[str, Any]:
+def read_header(group: Location, fix: str) -> dict[str, Any]:
     """The `pgi` attribute of the Zarr group in the folder `group`, checked."""
-    damaged = DamagedHeaderError(f"{group / 'zarr.json'} is missing or damaged; {mend}")
+    damaged = DamagedHeaderError(f"{group / 'zarr.json'} is missing or damaged", fix)
     text = read_file(group / "zarr.json") or b""
     try:
         header = dict(json.loads(text)["attributes"]["pgi"])
@@ -115,8 +115,8 @@ def read_header(group: Location, mend: str) -> dict[str, Any]:
         raise damaged from error
     if header.get("version", VERSION) != VERSION:
         raise StoreError(
-            f"{group} is in format version {header['version']}, and this pgitool reads version {VERSION}; "
-            "upgrade pgitool"
+            f"{group} is in format version {header['version']}, and this pgitool reads version {VERSION}",
+            "upgrade pgitool",
         )
     if header.pop("checksum", None) != _checksum(header):
         raise damaged

@@ -81,8 +81,7 @@ def verify(store: Store | str | os.PathLike[str] | None = None, progress: Progre
             tables.append(store.encoded_table(name))
             store.encoder_weights(name)
         except StoreError as error:
-            what, _, mend = str(error).rpartition("; ")
-            problems.append(Problem(what, mend))
+            problems.append(Problem(error.what, error.fix or ""))
     problems += _broken_groups(tables)
     with progress("Verifying", sum(table.rows for table in tables), "rows") as advance:
         for table in tables:
@@ -99,7 +98,7 @@ def _broken_groups(tables: list[Table]) -> list[Problem]:
     groups = {array.column.path.split("/")[0]: table for table in tables for array in table.arrays.values()}
     for name, table in groups.items():
         if not is_group(table.root / name):
-            problems.append(Problem(f"{table.root / name / 'zarr.json'} is missing or damaged", table.mend))
+            problems.append(Problem(f"{table.root / name / 'zarr.json'} is missing or damaged", table.fix))
     return problems
 
 
@@ -108,7 +107,7 @@ def _check(store: Store, table: Table, shard: int) -> Problem | None:
     try:
         data = table.read_shard(shard)
     except ShardError as error:
-        return Problem(error.problem, table.mend, _names(store, rows))
+        return Problem(error.problem, table.fix, _names(store, rows))
     if table is store.shapes:
         return None
     try:
@@ -122,7 +121,7 @@ def _check(store: Store, table: Table, shard: int) -> Problem | None:
         or ("image" in data and not np.array_equal(data["image"][at], points["xyz"][at][data["index"][at]]))
     ]
     what = f"{len(wrong)} rows in shard {shard} of {table.root / table.group} are older than their points"
-    return Problem(what, table.mend, _names(store, rows[wrong])) if wrong else None
+    return Problem(what, table.fix, _names(store, rows[wrong])) if wrong else None
 
 
 def _names(store: Store, rows: np.ndarray) -> list[str]:

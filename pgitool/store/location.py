@@ -5,13 +5,13 @@ import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from pgitool.errors import PgiError
 from pgitool.files import write_whole
 from pgitool.store.s3_path import S3Path
+from pgitool.threads import prefetch
 
 Location = Path | S3Path
 Named = str | os.PathLike[str] | S3Path
@@ -67,17 +67,7 @@ def remove_folder(folder: Location) -> None:
 
 def each(where: Location, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, for a function that reads or writes at `where`. On S3 several calls wait side by side."""
-    if isinstance(where, Path):
-        yield from map(function, items)
-        return
-    started: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(REQUESTS) as pool:
-        for item in items:
-            started.append(pool.submit(function, item))
-            if len(started) == REQUESTS:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
+    return map(function, items) if isinstance(where, Path) else prefetch(function, items, REQUESTS, wait=True)
 
 
 def for_each(where: Location, function: Callable[[Item], object], items: Iterable[Item]) -> None:

@@ -44,8 +44,8 @@ class Store:
         if not is_store(self.path):
             found = "is not a pgitool store" if self.path.exists() else "does not exist"
             raise StoreError(f"{self.path} {found}; make a store with `pgitool sample SOURCE {self.quoted}`")
-        mend = f"make the store with `pgitool sample SOURCE {self.quoted} --overwrite`"
-        self.header = read_header(self.path, mend)
+        fix = f"make the store with `pgitool sample SOURCE {self.quoted} --overwrite`"
+        self.header = read_header(self.path, fix)
         self.sampling = Sampling(**self.header["sampling"])
         self.classes: list[str] = self.header["classes"]
         self.encodings: list[str] = self.header["encodings"]  # of images, the one encoded last at the end
@@ -133,8 +133,8 @@ class Store:
         encoding = Encoding(**header["settings"])
         group = encoding.group(name)
         columns = encoded_columns(group, self.sampling.points, encoding, header["measures"])
-        mend = f"run `pgitool encode {self.quoted} {encoding.options(name)}`"
-        table = Table(self.path, group, columns, len(self), header["shard_rows"], mend)
+        fix = f"run `pgitool encode {self.quoted} {encoding.options(name)}`"
+        table = Table(self.path, group, columns, len(self), header["shard_rows"], fix)
         self._tables[name] = header, table
         return table
 
@@ -144,7 +144,7 @@ class Store:
         found = table.read([*names, "digest"], rows)
         stale = np.count_nonzero(found.pop("digest") != self.column("digest")[rows])
         if stale:
-            raise StoreError(f"{stale} shapes changed after {name} was encoded; {table.mend}")
+            raise StoreError(f"{stale} shapes changed after {name} was encoded", table.fix)
         return found
 
     def encoder_weights(self, name: str) -> bytes | None:
@@ -155,8 +155,8 @@ class Store:
         folder = self.path / encoding.group(name) / "weights"
         data = read_bytes(folder)
         if data is None or hashlib.sha256(data).hexdigest() != encoding.weights:
-            mend = f"pgitool encode {self.quoted} {encoding.options(name)}"
-            raise StoreError(f"{folder} is missing or damaged; run `{mend}`, with the --weights it had")
+            command = f"pgitool encode {self.quoted} {encoding.options(name)}"
+            raise StoreError(f"{folder} is missing or damaged", f"run `{command}`, with the --weights it had")
         return data
 
     def choose_encoding(self, name: str | None, resolution: int | None = None) -> str:
@@ -188,8 +188,8 @@ class Store:
         names = self.encodings + self.embeddings
         if name not in names:
             raise StoreError(
-                f"{self.path} has no encoding named {name!r} (it has: {', '.join(names) or 'none'}); "
-                f"make one with `pgitool encode {self.quoted}`"
+                f"{self.path} has no encoding named {name!r} (it has: {', '.join(names) or 'none'})",
+                f"make one with `pgitool encode {self.quoted}`",
             )
         folder = self.path / ("pgi" if name in self.encodings else "embeddings") / name
         return read_header(folder, "run the `pgitool encode` command that made it")

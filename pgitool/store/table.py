@@ -22,18 +22,14 @@ class Seal(TypedDict):
 class ShardError(StoreError):
     """A shard is unfinished or damaged."""
 
-    def __init__(self, problem: str, mend: str) -> None:
-        super().__init__(f"{problem}; {mend}")
-        self.problem = problem
-
 
 class Table:
-    """The arrays `columns` of the store at `root`, sealed in `<group>/seal`. `mend` says how to repair it."""
+    """The arrays `columns` of the store at `root`, sealed in `<group>/seal`. `fix` says how to repair it."""
 
     def __init__(
-        self, root: Location, group: str, columns: list[Column], rows: int, shard_rows: int, mend: str
+        self, root: Location, group: str, columns: list[Column], rows: int, shard_rows: int, fix: str
     ) -> None:
-        self.root, self.group, self.rows, self.shard_rows, self.mend = root, group, rows, shard_rows, mend
+        self.root, self.group, self.rows, self.shard_rows, self.fix = root, group, rows, shard_rows, fix
         self.arrays = {column.name: ShardedArray(root, column, shard_rows) for column in columns}
         self._seals = ShardedArray(root, Column(f"{group}/seal", str, ""), 1)
 
@@ -54,9 +50,9 @@ class Table:
         """These columns (default: all that it has) of a finished shard, checked against its seal."""
         seal = self.seal(shard)
         if seal is None and self.was_sealed(shard):
-            raise ShardError(f"{self._seals.file(shard)} is damaged", self.mend)
+            raise ShardError(f"{self._seals.file(shard)} is damaged", self.fix)
         if seal is None or seal["pending"] or seal["rows"] != self.size(shard):
-            raise ShardError(f"shard {shard} of {self.root / self.group} is unfinished", self.mend)
+            raise ShardError(f"shard {shard} of {self.root / self.group} is unfinished", self.fix)
         return self._checked(shard, seal, names)
 
     def read(self, names: list[str], rows: np.ndarray | None = None) -> Rows:
@@ -145,7 +141,7 @@ class Table:
                 return name, array.column.blank(seal["rows"])
             values = array.read(shard, seal["rows"])
             if values is None or _crc32(values, seal["pending"]) != seal["crc32"].get(name):
-                raise ShardError(f"{array.file(shard)} is missing or damaged", self.mend)
+                raise ShardError(f"{array.file(shard)} is missing or damaged", self.fix)
             return name, values
 
         return dict(each(self.root, read, names or [name for name in self.arrays if name in seal["crc32"]]))

@@ -1,6 +1,5 @@
 """Making, locking and replacing stores and their encodings."""
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -9,7 +8,7 @@ from typing import Any
 
 from pgitool.errors import StoreError
 from pgitool.files import sole_writer
-from pgitool.settings import Encoding, Sampling
+from pgitool.settings import Encoding, Sampling, check_name
 from pgitool.store.arrays import read_bytes, write_bytes
 from pgitool.store.format import (
     MAX_SHARD_ROWS,
@@ -84,8 +83,7 @@ def start_encoding(
     store: Store, name: str, encoding: Encoding, measures: list[str], weights: bytes | None, overwrite: bool
 ) -> Table:
     """The table of the encoding `name`, new or to be brought up to date. The caller holds the lock."""
-    if not re.fullmatch(r"[^\W_][\w.+-]{0,99}", name) or name == "zarr.json":
-        raise StoreError(f"{name!r} cannot name an encoding; use letters, digits and . _ + -")
+    check_name("an encoding", name)
     names = store.embeddings if encoding.width else store.encodings  # the header's own list
     for other in store.encodings + store.embeddings:
         if other.lower() == name.lower() and (other != name or name not in names):
