@@ -1,10 +1,24 @@
-"""One module per file format, each with a line in `READERS`."""
+"""The registry of file formats. Each is one module here and one line in `READERS`."""
 
+import re
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+import numpy as np
+
+from pgitool.errors import PgiError, ShapeError
+from pgitool.geometry.shapes import Shape
+from pgitool.io.files import plain_name
+from pgitool.plugins import load_plugins, registration
+from pgitool.settings import AXES, check_choice
+
+Reader = Callable[[bytes, Path], Shape | np.ndarray]
+
+_XML = b"<?xml"
 _import = cache(import_module)
 
 
@@ -17,11 +31,21 @@ class Format(NamedTuple):
     """
 
     module: str
-    up: str = "z"
+    up: str | None = "z"  # None: each file names its own, which the module's `up_axis(path)` reads
     packed: bool = False
+    extra: str | None = None  # the extra that installs its library
+    openings: tuple[bytes, ...] = ()  # how its files may start, where that marks others as the wrong file
+    reader: Reader | None = None  # of a registered format
 
     def load(self) -> ModuleType:
-        return _import(f"pgitool.io.formats.{self.module}")
+        try:
+            return _import(f"{__name__}.{self.module}")
+        except ImportError as error:
+            if not self.extra:
+                raise
+            raise ShapeError(
+                f"its library cannot be imported ({error}); run `pip install 'pgitool[{self.extra}]'`"
+            ) from error
 
 
 READERS: dict[str, Format] = {
@@ -40,6 +64,7 @@ READERS: dict[str, Format] = {
     ".pcd": Format("pcd"),
     ".ply": Format("ply"),
     ".pts": Format("table"),
+    ".pwn": Format("table"),
     ".stl": Format("stl"),
     ".tsv": Format("table"),
     ".txt": Format("table"),
@@ -47,3 +72,44 @@ READERS: dict[str, Format] = {
     ".xyzn": Format("table"),
     ".xyzrgb": Format("table"),
 }
+_registered: dict[str, Format] = {}
+
+
+def suffix_of(name: str) -> str:
+    """The extension that gives a file's format, in lower case: `.ply` for `a.PLY` and for `a.ply.gz`."""
+    name = plain_name(name)
+    dot = name.rfind(".")
+    return name[dot:].lower() if dot > 0 else ""
+
+
+def find_format(name: str) -> Format | None:
+    """The format of a file with this name, built in or registered."""
+    suffix = suffix_of(name)
+    if suffix in READERS:
+        return READERS[suffix]
+    if suffix not in _registered:
+        load_plugins()
+    return _registered.get(suffix)
+
+
+def known_suffixes() -> list[str]:
+    load_plugins()
+    return sorted(READERS | _registered)
+
+
+@registration
+def register_format(suffix: str, read: Reader, *, up: str = "z") -> None:
+    """Read files that end in `suffix` with `read(data, path)`, wherever shapes are read.
+
+    `data` is the file's bytes, already unpacked from any zip or gzip. `read` returns a `Mesh`, a `Cloud`,
+    or an array of points as an `.npy` file would hold it. `up` is the format's usual up axis.
+    """
+    suffix = "." + suffix.lower().removeprefix(".")
+    if not re.fullmatch(r"\.[\w+-]+", suffix):
+        raise PgiError(f"{suffix!r} is not a file extension; give one such as '.abc'")
+    if suffix in READERS or suffix in (".gz", ".zip"):
+        raise PgiError(f"pgitool reads {suffix} files itself; register another extension")
+    if not callable(read):
+        raise PgiError(f"the reader of {suffix} files is not a function; give one that takes (data, path)")
+    check_choice("up axis", up, AXES)
+    _registered[suffix] = Format("registered", up, openings=(_XML, b"\x1f\x8b", b"DRACO"), reader=read)
