@@ -7,7 +7,8 @@ from types import ModuleType
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.files import file_bytes
-from pgitool.io.formats import READERS
+from pgitool.io.formats import READERS as READERS
+from pgitool.io.formats import find_format, known_suffixes
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.problems import blaming, impostor
 
@@ -32,9 +33,10 @@ def content_hash(path: str | Path, item: int = 0) -> str:
 
 
 def default_up(path: str | Path) -> str:
-    """The up axis that the file's format prescribes, or z."""
-    known = READERS.get(Path(path).suffix.lower())
-    return known.up if known else "z"
+    """The up axis that the file or its format prescribes, or z."""
+    path = Path(path)
+    known = find_format(path.name)
+    return (known.up or known.load().up_axis(path)) if known else "z"
 
 
 class _File:
@@ -67,15 +69,10 @@ class _Item:
 
 def _open(path: str | Path, item: int) -> _File | _Item:
     path = path if isinstance(path, Path) else Path(path)
-    known = READERS.get(path.suffix.lower())
+    known = find_format(path.name)
     if known is None:
         file_bytes(path, 0)  # Being missing or a folder is the better explanation.
-        unknown = (
-            "uses Draco compression, which is not read"
-            if path.suffix.lower() == ".drc"
-            else "is of no known format"
-        )
-        raise ShapeError(f"{unknown}; convert it to one of {', '.join(READERS)}")
+        raise ShapeError(f"is of no known format; convert it to one of {', '.join(known_suffixes())}")
     if known.packed:
         return _Item(known.load(), path, item)
     if item:

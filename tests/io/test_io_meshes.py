@@ -108,7 +108,6 @@ def test_cut_off_meshes_are_refused(name, refusal):
         ("a.ply", samples.ply_cloud().replace(b"vertex 40", b"vertex 30"), "more than its header declares"),
         ("a.ply", samples.ply().replace(b"double z", b"double w"), "no fields x, y and z"),
         ("a.stl", bytes(80) + struct.pack("<I", 2**32 - 1) + bytes(50), "cut off"),
-        ("a.drc", b"DRACO", "Draco"),
         ("a.fbx", b"x", ".off"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
