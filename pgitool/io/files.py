@@ -6,6 +6,7 @@ Whatever reads a source goes through these functions and not `Path`'s methods, a
 import errno
 import io
 import os
+import re
 import stat
 import tempfile
 import threading
@@ -19,7 +20,7 @@ from zlib_ng import gzip_ng
 from pgitool.errors import ShapeError
 from pgitool.io.archives import Archive, Parts, check_unpacked
 from pgitool.io.limits import MAX_FILE_BYTES, check_limit
-from pgitool.io.problems import decoding
+from pgitool.io.problems import decoding, impostor
 
 _CHUNK = 2**24
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -28,7 +29,7 @@ _indexing = threading.Lock()
 _recent = threading.local()
 
 
-def plain_name(name: str) -> str:
+def without_gz(name: str) -> str:
     """`x.ply` for `x.ply.gz`. Any other name stays as it is."""
     return name[:-3] if name[-3:].lower() == ".gz" else name
 
@@ -44,6 +45,34 @@ def file_bytes(path: Path, count: int = -1) -> bytes:
         if count < 0:
             check_limit(size, MAX_FILE_BYTES, "bytes")
         return file.read(count)
+
+
+def linked_path(path: Path, name: str) -> Path:
+    """Where the file is that the file at `path` refers to as `name`."""
+    return Path(os.path.normpath(path.parent / name.replace("\\", "/")))
+
+
+def linked_bytes(path: Path, name: str, what: str = "linked file") -> bytes:
+    """A buffer, material or image that the file at `path` refers to. It must lie in that file's folder."""
+    try:
+        target = (path.parent / name.replace("\\", "/")).resolve()
+        # Caches link each file of a model into one folder of blobs, so the real file's folder counts too.
+        homes = (path.parent.resolve(), path.resolve().parent)
+        if re.match(r"[A-Za-z][\w+.-]*:|[/\\]", name) or not any(
+            target.is_relative_to(home) for home in homes
+        ):
+            raise ShapeError("is outside its folder; put it beside the file")
+        data = file_bytes(target)
+        if problem := impostor(data):
+            raise ShapeError(problem)
+    except (OSError, ValueError, RuntimeError) as error:  # The others: a NUL in the name, a loop of links.
+        cause = getattr(error, "strerror", error)
+        raise ShapeError(
+            f"its {what} {name[:80]!r} cannot be read ({cause}); put it beside the file"
+        ) from error
+    except ShapeError as error:
+        raise ShapeError(f"its {what} {name[:80]!r}: {error}") from error
+    return data
 
 
 def seekable(path: Path) -> Path | IO[bytes]:
@@ -125,7 +154,7 @@ def _open_regular(path: Path) -> tuple[IO[bytes], int]:
 
 
 def _is_packed(path: Path) -> bool:
-    return plain_name(path.name) != path.name or _zip_of(path) is not None
+    return without_gz(path.name) != path.name or _zip_of(path) is not None
 
 
 def _unpacked(path: Path, count: int) -> Iterator[bytes]:
@@ -142,7 +171,7 @@ def _unpacked(path: Path, count: int) -> Iterator[bytes]:
         file, stored = _open_regular(path)
     with file, decoding("compressed data"):
         # Browsers often unpack a download and leave its name.
-        gzipped = plain_name(path.name) != path.name and file.read(2) == _GZIP_MAGIC
+        gzipped = without_gz(path.name) != path.name and file.read(2) == _GZIP_MAGIC
         file.seek(0)
         stream = gzip_ng.GzipFile(fileobj=file) if gzipped else file
         if count >= 0:

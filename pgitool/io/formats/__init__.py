@@ -12,7 +12,7 @@ import numpy as np
 
 from pgitool.errors import PgiError, ShapeError
 from pgitool.geometry.shapes import Shape
-from pgitool.io.files import plain_name
+from pgitool.io.files import without_gz
 from pgitool.plugins import load_plugins, registration
 from pgitool.settings import AXES, check_choice
 
@@ -77,7 +77,7 @@ _registered: dict[str, Format] = {}
 
 def suffix_of(name: str) -> str:
     """The extension that gives a file's format, in lower case: `.ply` for `a.PLY` and for `a.ply.gz`."""
-    name = plain_name(name)
+    name = without_gz(name)
     dot = name.rfind(".")
     return name[dot:].lower() if dot > 0 else ""
 

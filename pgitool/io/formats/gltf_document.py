@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.io.files import file_bytes
+from pgitool.io.files import file_bytes, linked_bytes, linked_path
 from pgitool.io.limits import MAX_EXPANSION, MAX_POINTS, check_limit
-from pgitool.io.problems import check_complete, damaged, impostor
+from pgitool.io.problems import check_complete, damaged, decoding
 
 Json = dict[str, Any]
 
@@ -50,10 +49,13 @@ class Document:
                     f"uses {name} compression ({extension}), which is not read; export it without compression"
                 )
 
-    def linked(self) -> list[bytes]:
-        """The buffers that are files of their own."""
+    def buffer_uris(self) -> list[str]:
+        """Those of the buffers that are files of their own."""
         uris = [buffer.get("uri", "data:") for buffer in self.root.get("buffers", [])]
-        return [self._external(uri) for uri in dict.fromkeys(uris) if not uri.startswith("data:")]
+        return [uri for uri in dict.fromkeys(uris) if not uri.startswith("data:")]
+
+    def linked(self) -> list[bytes]:
+        return [self._external(uri) for uri in self.buffer_uris()]
 
     def accessor(self, index: int, *widths: int) -> np.ndarray:
         """An accessor's values as [count, width], where width is one of `widths`."""
@@ -101,25 +103,17 @@ class Document:
         return self._buffers[index]
 
     def _external(self, uri: str) -> bytes:
-        name = unquote(uri).replace("\\", "/")
-        target = (self.path.parent / name).resolve()
-        # Caches link each file of a model into one folder of blobs, so the real file's folder counts too.
-        homes = (self.path.parent.resolve(), self.path.resolve().parent)
-        if re.match(r"[A-Za-z][\w+.-]*:|/", name) or not any(target.is_relative_to(home) for home in homes):
-            raise ShapeError(
-                f"its buffer {uri[:80]!r} is outside its folder; put it beside the file, or use GLB"
-            )
-        try:
-            data = file_bytes(target)
-            if problem := impostor(data):
-                raise ShapeError(problem)
-        except OSError as error:
-            raise ShapeError(
-                f"its buffer {name!r} cannot be read ({error.strerror}); put it beside the file"
-            ) from error
-        except ShapeError as error:
-            raise ShapeError(f"its buffer {name!r}: {error}") from error
-        return data
+        return linked_bytes(self.path, unquote(uri), "buffer")
+
+
+def buffer_files(path: Path) -> set[Path]:
+    """The files that hold this one's buffers, and so are no shapes of their own. Empty for a bad file."""
+    try:
+        with decoding("glTF"):
+            uris = Document(file_bytes(path), path).buffer_uris()
+            return {linked_path(path, unquote(uri)) for uri in uris}
+    except ShapeError:
+        return set()
 
 
 def _chunks(data: bytes) -> tuple[bytes, bytes]:
