@@ -2,39 +2,51 @@
 
 import numpy as np
 
+from pgitool.errors import PgiError
+from pgitool.geometry.copies import copied, split_groups
+from pgitool.geometry.fingerprint import WIDTH
 from pgitool.settings import SPLITS, check_choice
 from pgitool.store.format import NONE, TEST, TRAIN, VAL
 from pgitool.store.store import Store
 
 HELD_OUT_SHARE = 0.1
 HELD_OUT_MOST = 500  # shapes; more would sharpen the figure little and cost training data
+FEWEST_TO_LEND = 8  # distinct training shapes of a class; by default a smaller one trains on them all
 
 
-def split_rows(store: Store, split: str) -> np.ndarray:
+def split_rows(store: Store, split: str, val: float | None = None) -> np.ndarray:
     """The good rows of `split`, every draw of a shape included for `train` and only the first otherwise.
 
-    A store without validation shapes lends some of each class's training shapes. No file, or copy of one,
-    is in both `train` and `val`.
+    `val` is the share of each class's training and validation shapes that validates; 0 trains on them all.
+    By default the store's validation shapes do, or if it has none, a tenth of each class that can spare them.
+    No shape, or copy of one, is in both `train` and `val`.
     """
     check_choice("split", split, SPLITS)
+    if val is not None and not 0 <= val < 1:
+        raise PgiError(f"val is the share of shapes to hold out, at least 0 and under 1, not {val}")
     rows = store.summary
-    train, val, test = (store.good & (rows["split"] == code) for code in (TRAIN, VAL, TEST))
+    training, validation, test = (store.good & (rows["split"] == code) for code in (TRAIN, VAL, TEST))
     first = rows["draw"] == 0
     if split == "test":
         return np.flatnonzero(test & first)
-    if not val.any():
-        val = train & among(rows["hash"], _held_out(rows["hash"][train], rows["label"][train]))
-        train &= ~val
+    lent = val is not None or not validation.any()
+    if lent:
+        training |= validation
+        validation[training] = _held_out(store, np.flatnonzero(training), val)
+        training &= ~validation
     if split == "train":
-        return np.flatnonzero(train)
-    val = np.flatnonzero(val & first)
-    copied = set(rows["hash"][val]).intersection(rows["hash"][train])
-    return val[~among(rows["hash"][val], copied)]
+        return np.flatnonzero(training)
+    known, held = np.flatnonzero(training & first), np.flatnonzero(validation & first)
+    if lent:
+        return held
+    prints, labels = (stored_fingerprints(store, at) for at in (known, held)), rows["label"]
+    copies = copied(next(prints), labels[known], next(prints), labels[held], turned=False)
+    return held[~copies & ~among(rows["hash"][held], set(rows["hash"][known].tolist()))]
 
 
-def labelled_rows(store: Store, split: str) -> np.ndarray:
+def labelled_rows(store: Store, split: str, val: float | None = None) -> np.ndarray:
     """Those of `split_rows` that have a class."""
-    rows = split_rows(store, split)
+    rows = split_rows(store, split, val)
     return rows[store.summary["label"][rows] != NONE]
 
 
@@ -42,10 +54,27 @@ def among(hashes: np.ndarray, chosen: set[str]) -> np.ndarray:
     return np.fromiter(map(chosen.__contains__, hashes), bool, len(hashes))
 
 
-def _held_out(hashes: np.ndarray, labels: np.ndarray) -> set[str]:
-    share = min(HELD_OUT_SHARE, HELD_OUT_MOST / max(len(set(hashes.tolist())), 1))
-    held: set[str] = set()
-    for label in np.unique(labels):
-        distinct = sorted(set(hashes[labels == label].tolist()))
-        held.update(distinct[: int(share * len(distinct) + 0.5)])
-    return held
+def stored_fingerprints(store: Store, rows: np.ndarray) -> np.ndarray:
+    if "fingerprint" not in store.shapes.arrays:
+        return np.zeros((len(rows), WIDTH), np.float32)
+    return store.read(["fingerprint"], rows)["fingerprint"]
+
+
+def _held_out(store: Store, rows: np.ndarray, val: float | None) -> np.ndarray:
+    """Which of `rows` validate: stored validation shapes first, then by hash. Each class keeps one."""
+    if val == 0 or not len(rows):
+        return np.zeros(len(rows), bool)
+    labels, files = (
+        store.summary["label"][rows],
+        np.unique(store.summary["hash"][rows], return_inverse=True)[1],
+    )
+    groups = split_groups(stored_fingerprints(store, rows), labels, files)
+    share = val or min(HELD_OUT_SHARE, HELD_OUT_MOST / len(np.unique(groups)))
+    order = np.lexsort((files, store.summary["split"][rows] != VAL, labels))
+    held, kept = [], []
+    for own in np.split(groups[order], np.flatnonzero(np.diff(labels[order])) + 1):
+        distinct = list(dict.fromkeys(own.tolist()))
+        if val or len(distinct) >= FEWEST_TO_LEND:
+            held += distinct[: int(share * len(distinct) + 0.5)]
+        kept.append(distinct[-1])
+    return np.isin(groups, np.setdiff1d(held, kept))

@@ -16,14 +16,15 @@ from pgitool.store.store import Store
 
 MAX_BYTES = 1 << 30
 KEY = "pgitool"  # in the file's metadata; one key, because safetensors writes several in any order
-HEADER_HASHES = 1_000_000  # safetensors refuses a header over 100 MB, so any more go into a tensor
-MORE_HASHES = "trained_on"
+LISTS = ("trained_on", "fingerprints")  # the metadata that has a word per training shape
+HEADER_HASHES = 400_000  # of each list; safetensors refuses a header over 100 MB, so more go into a tensor
 
 
 class Weights:
     """The content `data` of a file that `save_tensors` wrote. `origin` names it in messages.
 
-    A run's weights have, in `about`, its `task`, its `settings` and the hashes it was `trained_on`.
+    A run's weights have, in `about`, its `task`, its `settings`, and the hashes (`trained_on`) and
+    `fingerprints` of its training shapes.
     """
 
     def __init__(self, data: bytes, origin: str) -> None:
@@ -37,8 +38,8 @@ class Weights:
             raise damaged from error
         if self.about and self.about.pop("crc32", None) != _crc32(self.tensors, self.about):
             raise damaged
-        if MORE_HASHES in self.tensors:
-            self.about["trained_on"] += self.tensors.pop(MORE_HASHES).numpy().tobytes().decode().split()
+        for name in self.tensors.keys() & LISTS:
+            self.about[name] += self.tensors.pop(name).numpy().tobytes().decode().split()
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Weights":
@@ -87,9 +88,10 @@ def stored_weights(store: Store, name: str) -> Weights | None:
 def save_tensors(file: Path, tensors: dict[str, torch.Tensor], about: dict[str, Any] | None = None) -> None:
     tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
     about = about or {}
-    if more := about.get("trained_on", [])[HEADER_HASHES:]:
-        tensors[MORE_HASHES] = torch.frombuffer(bytearray("\n".join(more), "ascii"), dtype=torch.uint8)
-        about = about | {"trained_on": about["trained_on"][:HEADER_HASHES]}
+    for name in LISTS:
+        if more := about.get(name, [])[HEADER_HASHES:]:
+            tensors[name] = torch.frombuffer(bytearray("\n".join(more), "ascii"), dtype=torch.uint8)
+            about = about | {name: about[name][:HEADER_HASHES]}
     text = json.dumps(about | {"crc32": _crc32(tensors, about)}, separators=(",", ":"))
     write_whole(file, safetensors.torch.save(tensors, {KEY: text}))
 

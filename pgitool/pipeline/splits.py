@@ -1,0 +1,116 @@
+"""The automatic split: 70 / 10 / 20, with copies together and a training and a test shape for every class.
+
+A job files each new row by its file's hash, as a proposal of the store's next round. Once all rows are
+written, `settle` corrects the proposals and closes the round. Until then the same rows stay open, so a killed
+command ends as it would have.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pgitool.geometry.copies import split_groups
+from pgitool.store.format import NONE, TEST, TRAIN, VAL, Rows, write_header
+from pgitool.store.store import Store
+
+GIVEN = -1  # in `split_round`
+FEWEST_TO_TEST = 3  # files of a class
+FEWEST_TO_VALIDATE = 10  # distinct shapes of a class; a smaller one trains on its share for validation
+
+
+def split_by_content(content: str) -> int:
+    """The split that a file's hash proposes."""
+    share = int(content[:12], 16) / 16**12
+    return TRAIN if share < 0.7 else VAL if share < 0.8 else TEST
+
+
+def filing(
+    data: Rows, row: int, given: int | None, content: str, labelled: bool, header: dict[str, Any]
+) -> dict[str, object]:
+    """The new split of a row of `data`. A shape with neither class nor parts has none unless it was given."""
+    if given is not None:
+        return {"split": given, "split_round": GIVEN}
+    if not labelled:
+        return {"split": NONE, "split_round": 0}
+    if (held := _held_split(data, row)) != NONE:
+        return {"split": held, "split_round": max(int(data["split_round"][row]), 0)}
+    return {"split": split_by_content(content), "split_round": _open_round(header)}
+
+
+def remembered(data: Rows, row: int) -> dict[str, object]:
+    """What a row keeps when it loses its shape, so that the file, or a copy of it, returns to that split."""
+    kept = {"fingerprint": data["fingerprint"][row].copy(), "split_round": int(data["split_round"][row])}
+    return kept | {"former_split": _held_split(data, row)}
+
+
+def settle(store: Store) -> int:
+    """Give the rows of the open round their final splits. Returns how many differ from the proposal."""
+    table, number = store.shapes, _open_round(store.header)
+    is_open = (store.column("split_round") == number) & store.good
+    if not is_open.any():
+        return 0
+    rows = store.read(["split", "former_split", "label", "hash", "fingerprint", "draw"])
+    held = np.where(store.good, rows["split"], rows["former_split"])
+    held[store.column("split_round") == number] = NONE
+    used = np.flatnonzero(is_open | (held != NONE))
+    chosen = rows["split"].copy()
+    found = choose_splits(
+        held[used],
+        rows["label"][used],
+        rows["hash"][used],
+        rows["fingerprint"][used],
+        rows["draw"][used] == 0,
+    )
+    chosen[is_open] = found[is_open[used]]
+    moved = chosen != rows["split"]
+    for shard in np.unique(np.flatnonzero(moved) // table.shard_rows).tolist():
+        span = table.span(shard)
+        table.write_shard(shard, table.read_shard(shard) | {"split": chosen[span]}, ~moved[span])
+    write_header(store.path, store.header | {"split_round": number})
+    return int(moved.sum())
+
+
+def choose_splits(
+    held: np.ndarray, labels: np.ndarray, hashes: np.ndarray, prints: np.ndarray, first: np.ndarray
+) -> np.ndarray:
+    """`held` with a split for each NONE. Rows with no hash hold no shape now, but had these splits.
+
+    `first` marks one draw of each shape.
+    """
+    present = hashes != ""
+    contents, files = np.unique(hashes, return_inverse=True)
+    groups = split_groups(prints, labels, np.where(present, files, -1 - np.arange(len(files))))
+    lowest = np.full(groups.max() + 1, len(contents) - 1)
+    np.minimum.at(lowest, groups[present], files[present])
+    splits = np.array([split_by_content(content or "0") for content in contents[lowest].tolist()], np.int8)
+    free = np.ones(len(splits), bool)
+    for rows in ~present, present:
+        for split in TEST, VAL, TRAIN:  # a copy of shapes in several splits spoils no score by training
+            twins = groups[rows & (held == split)]
+            splits[twins], free[twins] = split, False
+
+    counted = np.flatnonzero(present & first)
+    counted = counted[np.lexsort((lowest[groups[counted]], labels[counted]))]
+    classes = np.split(counted, np.flatnonzero(np.diff(labels[counted])) + 1)
+    for rows in classes:
+        own = np.unique(groups[rows])
+        if len(own) < FEWEST_TO_VALIDATE:
+            splits[own[free[own] & (splits[own] == VAL)]] = TRAIN
+    for rows in classes:
+        own = groups[rows]  # by hash, so those nearest to training come first
+        for split, order in (TRAIN, own), (TEST, own[::-1]):
+            if split == TEST and len(rows) < FEWEST_TO_TEST:
+                continue
+            has = np.where(held[rows] == NONE, splits[own], held[rows]) == split
+            for group in np.r_[own[has][:1], order[free[order]][:1]][:1]:  # no later class may move it
+                splits[group] = split if free[group] else splits[group]
+                free[group] = False
+    return np.where(held == NONE, splits[groups], held)
+
+
+def _held_split(data: Rows, row: int) -> int:
+    return int(max(data["split"][row], data["former_split"][row]))
+
+
+def _open_round(header: dict[str, Any]) -> int:
+    return header.get("split_round", 0) + 1
