@@ -3,7 +3,7 @@
 import io
 import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 Fields = dict[str, np.ndarray]
 """Columns by the file's own names, each of its own type. Text is held as UTF-8 bytes."""
 
-_INTENSITY = ("intensity", "intensities", "reflectance", "reflectivity", "remission", "i")
+INTENSITY = ("intensity", "intensities", "reflectance", "reflectivity", "remission", "i")
 _TEXTURE_SIDE = 1024  # Larger images are shrunk as they are decoded: points are far fewer than pixels.
 
 
+@lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """A column's name without case, punctuation, unit or CloudCompare's prefix: `//X (m)` is `x`."""
     return re.sub(r"^scalar_(?!field)|\(.*|\[.*|[ _](?:m|mm|cm|ft)\W*$|[\W_]", "", name.lower())
@@ -70,9 +71,9 @@ class _Table:
 
     @property
     def intensity(self) -> np.ndarray | None:
-        """The field that holds the strength of each return, in the file's own unit."""
-        found = {plain_name(name): v for name, v in self.fields.items() if v.dtype.kind in "fiu"}
-        return next((found[name] for name in _INTENSITY if name in found), None)
+        """The field that holds the strength of each return, in the file's own unit, unless it is all zero."""
+        named = (values for name, values in self.fields.items() if plain_name(name) in INTENSITY)
+        return next((values for values in named if values.dtype.kind in "fiu" and values.any()), None)
 
 
 @dataclass(frozen=True)

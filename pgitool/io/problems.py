@@ -12,8 +12,8 @@ _IMPOSTORS = (
     (rb"(\.\./)*(\.git)?/annex/objects/", "is a git-annex pointer, not the data; run `git annex get`"),
     (rb"(?i:<!doctype html|<html|<head|<body)", "is an HTML page, not a shape; download the raw file"),
     (rb"<\?xml", "is an XML page, not a shape; download the raw file"),
-    (rb"DRACO", "uses Draco compression, which is not read; export it without compression"),
-    (rb"\x1f\x8b\x08", "is compressed with gzip; unpack it first"),
+    (rb"DRACO", "is a Draco file; give it the extension .drc"),
+    (rb"\x1f\x8b\x08", "is compressed with gzip; add .gz to its name"),
 )
 _IMPOSTOR = re.compile(
     rb"(?:\xef\xbb\xbf)?\s*(?:%s)"
@@ -30,11 +30,11 @@ def impostor(head: bytes) -> str | None:
 
 
 def damaged(cause: str) -> ShapeError:
-    return ShapeError(f"{cause}; mend the file or export it again")
+    return ShapeError(cause, "fix the file or export it again")
 
 
 def cut_off(detail: str) -> ShapeError:
-    return ShapeError(f"the file is cut off ({detail}); copy or download it again")
+    return ShapeError(f"the file is cut off ({detail})", "copy or download it again")
 
 
 def check_complete(found: int, declared: int, what: str) -> None:
@@ -66,9 +66,9 @@ def blaming(path: str | Path) -> Iterator[None]:
     try:
         yield
     except ShapeError as error:
-        raise ShapeError(f"{path}: {error}") from error
+        raise error.at(path) from error
     except OSError as error:
         cause = error.strerror or error
-        raise ShapeError(f"{path}: cannot be read ({cause}); check the path and its permissions") from error
+        raise ShapeError(f"cannot be read ({cause})", "check the path and its permissions", path) from error
     except MemoryError as error:
-        raise ShapeError(f"{path}: does not fit in memory; use fewer workers or thin the file") from error
+        raise ShapeError("does not fit in memory", "use fewer workers or thin the file", path) from error

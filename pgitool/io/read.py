@@ -7,6 +7,7 @@ from types import ModuleType
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.files import file_bytes
+from pgitool.io.finish import finish
 from pgitool.io.formats import READERS as READERS
 from pgitool.io.formats import find_format, known_suffixes
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
@@ -46,7 +47,7 @@ class _File:
     def shape(self, options: ReadOptions) -> Shape:
         if problem := impostor(self.data):
             raise ShapeError(problem)
-        return self.reader.read(self.data, self.path, options)
+        return finish(self.reader.read(self.data, self.path, options), options)
 
     def hash(self) -> str:
         digest = hashlib.sha256(self.data)
@@ -61,7 +62,7 @@ class _Item:
         self.reader, self.arrays = reader, reader.arrays(path, item)
 
     def shape(self, options: ReadOptions) -> Shape:
-        return self.reader.build(self.arrays)
+        return finish(self.reader.build(self.arrays), options)
 
     def hash(self) -> str:
         return hashlib.sha256(b"".join(array.tobytes() for array in self.arrays)).hexdigest()

@@ -1,0 +1,38 @@
+"""What happens to the shape of every reader: rows without a return are dropped, and labels are chosen."""
+
+import numpy as np
+
+from pgitool.geometry.shapes import Cloud, Shape
+from pgitool.io.checks import check_extent, lengths
+from pgitool.io.labelling import with_parts
+from pgitool.io.options import ReadOptions
+
+_NEIGHBOURS = 8
+_FAR = 10  # in distances from the origin's nearest point to its own eighth neighbour
+_REPEATED = 3  # times as often as its nearest point
+
+
+def finish(shape: Shape, options: ReadOptions) -> Shape:
+    if isinstance(shape, Cloud) and not options.keep_strays:
+        shape = _without_zero_rows(shape)
+    return with_parts(shape, options.parts)
+
+
+def _without_zero_rows(cloud: Cloud) -> Cloud:
+    """Depth cameras and scanners write 0 0 0 for no return. A real point there, as a cube's corner, stays."""
+    points = cloud.points
+    if points[:, 0].all():
+        return cloud
+    zero = points[:, 0] == 0
+    zero[zero] = ~points[zero].any(axis=1)
+    if not (count := np.count_nonzero(zero)):
+        return cloud
+    reach = np.where(zero, np.inf, lengths(points))
+    apart = lengths(points - points[reach.argmin()])[~zero]
+    repeats, others = np.count_nonzero(apart == 0), apart[apart > 0]
+    spacing = np.partition(others, _NEIGHBOURS)[_NEIGHBOURS] if len(others) > _NEIGHBOURS else np.inf
+    if count < _REPEATED * repeats and reach.min() <= _FAR * spacing:
+        return cloud
+    cloud = cloud.without(zero, "at 0 0 0")
+    check_extent(cloud.points)
+    return cloud

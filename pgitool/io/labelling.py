@@ -1,0 +1,204 @@
+"""Part labels from a shape's own fields: by their names, or as `--parts` says."""
+
+import re
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from pgitool.errors import ShapeError
+from pgitool.geometry.shapes import Fields, Labels, Mesh, Shape, plain_name
+from pgitool.io.limits import MAX_PARTS
+
+# As `plain_name` leaves them, best first.
+_LABELS = (
+    *("label", "labels", "semanticlabel", "semantic", "semantics", "semlabel", "semclass", "semanticclass"),
+    *("class", "classes", "classid", "classlabel", "labelid", "semanticid", "category", "categoryid"),
+    *("part", "parts", "partid", "partlabel", "pid", "segment", "segment20", "segmentation", "seg"),
+    *("segmentid", "classification"),
+)
+# Few whole numbers that describe the sensor, not the scene.
+_TECHNICAL = re.compile(
+    r".*return.*|scan.*|edgeof.*|synthetic|keypoint|withheld|overlap|pointsourceid|ring|laser.*|channel"
+    r"|alpha|a|flags?|row.*|col(umn)?index|.*time.*|intensity|(original)?(red|green|blue)(16)?|n(ormal)?[xyz]"
+)
+_FEW = 64  # Different values of a field that looks like labels.
+_MOST_PAINTS = 256
+_SAMPLE = 4096
+
+
+def with_parts(shape: Shape, parts: str | None) -> Shape:
+    """The shape with the labels that `--parts` names, or by default those of a field named as labels are."""
+    if parts is None:
+        labels = shape.labels or _default_labels(shape)
+    elif parts.lower() == "none":
+        labels = None
+    else:
+        labels = _chosen_labels(shape, parts)
+    return shape if labels is shape.labels else replace(shape, labels=labels)
+
+
+def unused_label_fields(shape: Shape) -> list[str]:
+    """What `--parts` could name in `shape`: fields that look like labels and are not its parts."""
+    used = shape.labels.field if shape.labels else None
+    found = [
+        name
+        for name, values in _all_fields(shape).items()
+        if name != used and not _is_technical(name) and looks_like_labels(values)
+    ]
+    if not found and shape.labels is None and (colors := _paint(shape)) is not None:
+        found = ["colors"] if looks_like_labels(_packed(sample_rows(colors)), most=16) else []
+    return found
+
+
+def sample_rows(array: np.ndarray) -> np.ndarray:
+    """Some thousands of rows, from all over the array."""
+    return array[:: len(array) // _SAMPLE | 1]
+
+
+def looks_like_labels(values: np.ndarray, most: int = _FEW) -> bool:
+    """Whether a column holds a few words or whole numbers, which repeat."""
+    values = sample_rows(values)
+    if values.dtype.kind == "f":
+        values = values[np.isfinite(values)]
+        if (values != np.floor(values)).any():
+            return False
+    if not len(values) or (values.dtype.kind != "S" and values.min() < -1) or (values == values[0]).all():
+        return False
+    return len(np.unique(values)) <= min(most, len(values) // 2)
+
+
+def make_labels(column: np.ndarray, names: dict[int, str] | None = None) -> Labels | None:
+    """Labels from whole numbers, with their `names`, or from words. None if the column holds no such."""
+    coded = _coded_words(column) if column.dtype.kind == "S" else _coded_numbers(column)
+    if coded is None:
+        return None
+    distinct, codes = coded
+    spelled = [
+        (names or {}).get(value, str(value)) if isinstance(value, int) else value for value in distinct
+    ]
+    kept = {name: at for at, name in enumerate(dict.fromkeys(filter(None, spelled)))}
+    if not 0 < len(kept) <= MAX_PARTS or len(kept) == len(column) > _FEW:  # The last are identifiers.
+        return None
+    return Labels(np.array([kept.get(name or "", -1) for name in spelled], np.int32)[codes], list(kept))
+
+
+Coded = tuple[list[int | str | None], np.ndarray]  # The distinct values (None: no label), and each row's.
+
+
+def _coded_numbers(column: np.ndarray) -> Coded | None:
+    if column.dtype.kind == "f":
+        column = np.where(np.isfinite(column) & (column >= 0), column, -1)
+        if (column != np.floor(column)).any() or column.max() >= 2**53:
+            return None
+    if column.max() < MAX_PARTS:  # Counting is far quicker than sorting.
+        codes = np.maximum(column.astype(np.intp), -1) + 1
+        counts = np.bincount(codes).tolist()
+        return [code - 1 if code and count else None for code, count in enumerate(counts)], codes
+    distinct, codes = np.unique(column, return_inverse=True)
+    numbers = [int(value) for value in distinct[: MAX_PARTS + 3].tolist()]
+    if len(numbers) < len(distinct):
+        return None
+    unlabelled = (9999, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32)  # Floats round them up.
+    return [None if number < 0 or number in unlabelled else number for number in numbers], codes
+
+
+def _coded_words(column: np.ndarray) -> Coded | None:
+    distinct, codes = np.unique(column, return_inverse=True)
+    if len(distinct) > MAX_PARTS + 1:
+        return None
+    words = [word.decode(errors="replace") for word in distinct.tolist()]
+    return [None if word in ("NA", "-1") else word for word in words], codes
+
+
+def _all_fields(shape: Shape) -> Fields:
+    return shape.fields | shape.face_fields if isinstance(shape, Mesh) else shape.fields
+
+
+@lru_cache(maxsize=1024)
+def _is_technical(name: str) -> bool:
+    return bool(_TECHNICAL.fullmatch(plain_name(name)))
+
+
+def _default_labels(shape: Shape) -> Labels | None:
+    ranks = {
+        name: _LABELS.index(plain) for name in _all_fields(shape) if (plain := plain_name(name)) in _LABELS
+    }
+    for name in sorted(ranks, key=ranks.__getitem__):
+        if plain_name(name) == "classification" and is_unclassified(_all_fields(shape)[name]):
+            continue
+        if labels := _field_labels(shape, name):
+            return labels
+    return None
+
+
+def is_unclassified(classification: np.ndarray) -> bool:
+    """LAS has the field whether or not anyone filled it: 0 is "never classified" and 1 "unclassified"."""
+    return classification[0] in (0, 1) and bool((classification == classification[0]).all())
+
+
+def _chosen_labels(shape: Shape, parts: str) -> Labels:
+    fields = _all_fields(shape)
+    if parts not in fields and parts.lower() in ("colors", "colours"):
+        return _painted_labels(shape)
+    name = parts if parts in fields else _column_named(shape, parts)
+    if name not in fields:
+        others = ", ".join(list(fields)[:16])
+        raise ShapeError(
+            f"has no field {name!r} for --parts" + (f", only {others}" if others else ", nor any other"),
+            "name one that it has, or leave out --parts",
+        )
+    if labels := _field_labels(shape, name):
+        return labels
+    raise ShapeError(
+        f"its field {name!r} holds no labels, which are up to {MAX_PARTS:,} different whole numbers or words",
+        "give --parts another field",
+    )
+
+
+def _column_named(shape: Shape, parts: str) -> str:
+    """The field meant by a number, by `last`, or by a name in another spelling."""
+    if parts.lower() == "last":
+        return (shape.columns or tuple(_all_fields(shape)) or (parts,))[-1]
+    if parts.isdecimal():
+        if not 0 < int(parts) <= len(shape.columns):
+            raise ShapeError(f"has {len(shape.columns)} columns, so no column {parts}", "count from 1")
+        return shape.columns[int(parts) - 1]
+    return next((name for name in _all_fields(shape) if plain_name(name) == plain_name(parts)), parts)
+
+
+def _field_labels(shape: Shape, name: str) -> Labels | None:
+    on_vertices = isinstance(shape, Mesh) and name not in shape.face_fields
+    labels = make_labels(_all_fields(shape)[name], shape.value_names.get(name))
+    return labels and _as_listed(shape, labels._replace(on_vertices=on_vertices, field=name))
+
+
+def _as_listed(shape: Shape, labels: Labels) -> Labels:
+    """From labels of the triangles or of the points that were kept, those of the file's own list."""
+    if shape.listed is None or labels.on_vertices:
+        return labels
+    values = np.full(shape.listed.size, -1, labels.values.dtype)
+    values[shape.listed.rows] = labels.values
+    return labels._replace(values=values)
+
+
+def _paint(shape: Shape) -> np.ndarray | None:
+    return shape.face_colors if isinstance(shape, Mesh) and shape.face_colors is not None else shape.colors
+
+
+def _packed(colors: np.ndarray) -> np.ndarray:
+    return colors.astype(np.int32) @ np.array([2**16, 2**8, 1], np.int32)
+
+
+def _painted_labels(shape: Shape) -> Labels:
+    if (colors := _paint(shape)) is None:
+        raise ShapeError("has no colours for --parts colors", "paint its parts, or name a field")
+    distinct, values = np.unique(_packed(colors), return_inverse=True)
+    if len(distinct) > _MOST_PAINTS:
+        raise ShapeError(
+            f"has {len(distinct):,} colours, too many for --parts colors",
+            f"paint its parts in up to {_MOST_PAINTS} flat colours",
+        )
+    on_vertices = isinstance(shape, Mesh) and shape.face_colors is None
+    names = [f"#{color:06x}" for color in distinct.tolist()]
+    return _as_listed(shape, Labels(values, names, on_vertices))
