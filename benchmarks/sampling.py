@@ -13,7 +13,7 @@ from pgitool import read_shape, sample_shape
 from pgitool.geometry.farthest import farthest_points
 from pgitool.geometry.neighbours import nearest_other
 from pgitool.geometry.poisson import hexagonal_spacing
-from pgitool.pipeline.jobs import worker_count
+from pgitool.threads import worker_count
 
 
 def run(data):

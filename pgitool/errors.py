@@ -1,13 +1,14 @@
 """The one kind of failure that users are meant to read."""
 
 from copy import copy
+from os import PathLike
 from typing import Self
 
 
 class PgiError(Exception):
     """Something the user can fix. It reads `path: problem; fix`, without the parts that it lacks."""
 
-    def __init__(self, problem: str, fix: str | None = None, path: object = None) -> None:
+    def __init__(self, problem: str, fix: str | None = None, path: str | PathLike[str] | None = None) -> None:
         super().__init__(problem)
         self.problem, self.fix, self.path = problem, fix, path
 
@@ -19,7 +20,7 @@ class PgiError(Exception):
         """The message without the fix."""
         return self.problem if self.path is None else f"{self.path}: {self.problem}"
 
-    def at(self, path: object) -> Self:
+    def at(self, path: str | PathLike[str]) -> Self:
         """The same error, blamed on `path`. Another path that it names becomes part of the problem."""
         error = copy(self)
         error.problem, error.path = self.problem if str(self.path) == str(path) else self.what, path

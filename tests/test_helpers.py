@@ -20,8 +20,8 @@ def started(monkeypatch):
         processes.append(start(*words, **options))
         return processes[-1]
 
-    monkeypatch.setattr("pgitool.pipeline.helpers.LEAST_SHARDS", 0)
-    monkeypatch.setattr("pgitool.pipeline.helpers.subprocess.Popen", recording)
+    monkeypatch.setattr("pgitool.pipeline.runners.processes.LEAST_SHARDS", 0)
+    monkeypatch.setattr("pgitool.pipeline.runners.processes.subprocess.Popen", recording)
     monkeypatch.setattr("pgitool.store.writing.MAX_SHARD_ROWS", 4)
     label_by_height(write_folder(Path("meshes")))
     for kind in ("ball", "box", "rod"):

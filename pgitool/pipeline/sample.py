@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,16 +11,17 @@ from typing import Any
 from pgitool.errors import PgiError, ShapeError
 from pgitool.files import Files, as_paths
 from pgitool.io.read import READERS, content_hash
-from pgitool.pipeline.cluster import Cluster, connect
-from pgitool.pipeline.helpers import job_maker
-from pgitool.pipeline.jobs import run_jobs, worker_count
 from pgitool.pipeline.plan import Plan, Source, spread
-from pgitool.pipeline.sample_job import SampleJob, sample_jobs
+from pgitool.pipeline.runners.base import Runner, Workspace
+from pgitool.pipeline.runners.cluster import connect
+from pgitool.pipeline.runners.processes import Processes
+from pgitool.pipeline.sample_job import SampleJob
 from pgitool.pipeline.sources.folders import discover, read_labels
 from pgitool.report import Progress, log, silent
 from pgitool.settings import AXES, Sampling, check_choice
 from pgitool.store.location import URL, Location, Named, locate
 from pgitool.store.writing import building, save_header
+from pgitool.threads import worker_count
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,13 @@ def sample(
     path = locate(store)
 
     with ExitStack() as stack:
-        cluster = stack.enter_context(connect(scheduler))
+        runner = stack.enter_context(connect(scheduler, Processes(workers)))
         found = _find(as_paths(sources), up, None if labels is None else Path(labels))
-        if cluster:
-            cluster.check(_require_files, _probes(found))
+        if scheduler:
+            runner.check(partial(_require_files, _probes(found)))
         records = [source.record(path) for source in found]
         folder, header = stack.enter_context(building(path, sampling, records, overwrite))
-        results = _update(folder, header, found, cluster or workers, progress)
+        results = _update(folder, header, found, runner, progress)
         counts = sum((counted for counted, _ in results), Counter[str]())
         failed = [message for _, messages in results for message in messages]
         if folder != path and not counts["sampled"] + counts["unchanged"] + counts["relabelled"]:
@@ -88,11 +89,11 @@ def sample(
 
 
 def _update(
-    folder: Location, header: dict[str, Any], found: list[Source], runner: Cluster | int, progress: Progress
+    folder: Location, header: dict[str, Any], found: list[Source], runner: Runner, progress: Progress
 ) -> list[tuple[Counter[str], list[str]]]:
-    """Bring every shard up to date, on a cluster or with that many workers here."""
+    """Bring every shard up to date."""
     before = save_header(folder, header)
-    with nullcontext(runner) if isinstance(runner, int) else runner.admitted(folder) as crew:
+    with runner.admitted(folder):
         plan = Plan(before, found, header)
         opened = save_header(folder, header)
         if others := len(header["sources"]) - len(found):
@@ -101,15 +102,7 @@ def _update(
                 "Keeping the shapes of %d other sources in the store, %d of which are gone", others, gone
             )
         with progress("Sampling", plan.total, "shapes") as advance:
-            if isinstance(crew, int):
-                with job_maker(opened, plan.total, crew) as job:
-                    return run_jobs(map(job, plan.orders()), crew, advance)
-            return [
-                done.result
-                if done.handover is None
-                else SampleJob(opened, order).take_over(done.handover).commit()
-                for order, done in crew(partial(sample_jobs, folder.resolve()), plan.orders(), advance)
-            ]
+            return list(runner.run(Workspace(opened), map(SampleJob, plan.orders()), advance))
 
 
 def _probes(sources: list[Source]) -> list[tuple[Path, int, str]]:

@@ -2,11 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,41 +17,25 @@ from pgitool.io.parts import LabelFile, find_label_file, read_labels_of, sampled
 from pgitool.io.problems import blaming
 from pgitool.io.read import content_hash, load_shape
 from pgitool.pipeline.plan import Identity, Order, Wanted, split_by_content, storable
-from pgitool.store.format import NONE, Rows, Status, read_header, write_header
-from pgitool.store.location import Location
+from pgitool.pipeline.runners.base import Workspace
+from pgitool.settings import Sampling
+from pgitool.store.format import NONE, Status, read_header, write_header
 from pgitool.store.store import Store
 
 
-class Handover(NamedTuple):
-    """A job whose parts have run on a worker, and which the client is to commit."""
-
-    data: Rows
-    kept: np.ndarray
-    added: list[str]
-    part_names: dict[int, list[str]]
-    outcomes: list[str]
-    unread: list[tuple[Wanted, int, list[int]]]
-
-
-@contextmanager
-def sample_jobs(store: Location) -> Iterator[Callable[[Order], "SampleJob"]]:
-    """The `Setup` of a cluster's worker."""
-    yield partial(SampleJob, Store(store))
-
-
 class SampleJob:
-    """A `ShardJob` whose result is a count of shapes by what became of them, and the failures' messages."""
+    """A `Job` whose result is a count of shapes by what became of them, and the failures' messages."""
 
-    def __init__(self, store: Store, order: Order) -> None:
-        self.store, self.table = store, store.shapes
+    def __init__(self, order: Order) -> None:
         self.shard, self.identities, self.wanted, self.sources, self.base = order
-        self.known_parts = store.header["parts"]
-        self.failed: list[tuple[Wanted, int, list[int], bool]] = []  # and whether the system did
+
+    def parts(self, space: Workspace) -> list[Callable[[], int]]:
+        table = space.table
+        self.failed: list[tuple[Wanted, int, list[int], ShapeError]] = []
+        self.retry: list[tuple[Wanted, int, list[int], ShapeError]] = []  # on the client
         self.part_names: dict[int, list[str]] = {}  # of the rows whose `part` still counts within these
         self.outcomes = [""] * len(self.identities)
-
-    def parts(self) -> list[Callable[[], int]]:
-        table = self.table
+        self.fills = {name: array.column.fill for name, array in table.arrays.items()}
         self.data, self.kept = table.salvage(self.shard)
         self.added = [name for name in table.arrays if name not in self.data]  # optional, and not there yet
         if self.added:
@@ -66,48 +48,41 @@ class SampleJob:
                 if self.data["status"][row] != Status.REMOVED:
                     self._put(row, "removed", {"status": Status.REMOVED})
             elif not self.kept[row]:
-                self._mark_lost(row, identity)
-        return [partial(self._sample_file, want, item, rows) for (want, item), rows in files.items()]
+                self._mark_lost(space.store, row, identity)
+        return [
+            partial(self._sample_file, space.store, want, item, rows) for (want, item), rows in files.items()
+        ]
 
-    def handover(self) -> Handover | None:
+    def needs_client(self, space: Workspace) -> bool:
         """Only the client numbers new parts, and only it can say that a file is not to be had."""
-        if self._new_parts():
-            self.known_parts = read_header(self.store.path, self.table.fix)["parts"]
-        unread = [file[:3] for file in self.failed if file[3] or not self._can_hash(*file[:2])]
-        if not unread and not self._new_parts():
-            return None
-        return self.state()._replace(unread=unread)
+        if self._new_parts(space.store):
+            parts = read_header(space.store.path, space.table.fix)["parts"]
+            space.store.header["parts"][: len(parts)] = parts  # another thread may have read more of them
+        self.retry = [
+            file for file in self.failed if _system_failed(file[3]) or not self._can_hash(*file[:2])
+        ]
+        return bool(self.retry) or self._new_parts(space.store)
 
-    def state(self) -> Handover:
-        return Handover(self.data, self.kept, self.added, self.part_names, self.outcomes, [])
-
-    def take_over(self, handover: Handover) -> "SampleJob":
-        """Stand in for the worker's job, and try the files that it could not read."""
-        self.data, self.kept, self.added, self.part_names, self.outcomes, unread = handover
-        for want, item, rows in unread:
-            theirs = str(self.data["error"][rows[0]]).rpartition("; ")[0]
-            self._sample_file(want, item, rows)
+    def commit(self, space: Workspace) -> tuple[Counter[str], list[str]]:
+        for want, item, rows, theirs in self.retry:
+            self._sample_file(space.store, want, item, rows)
             if self.outcomes[rows[0]] != "failed":
                 raise AccessError(
-                    f"a worker failed on a file that this machine can read: {theirs}; "
-                    f"give every worker {self.base / want.root} at that path, and run this again"
+                    f"a worker failed on a file that this machine can read: {theirs.what}",
+                    f"give every worker {self.base / want.root} at that path, and run this again",
                 )
-        return self
-
-    def commit(self) -> tuple[Counter[str], list[str]]:
-        self._number_parts()
+        self._number_parts(space.store)
         normals, parts = self.data["has_normal"].any(), (self.data["parts_hash"] != "").any()
         for name in self.added:
             if not (normals if name == "normal" else parts):
                 del self.data[name]
-        if not self.kept.all():
-            self.table.write_shard(self.shard, self.data, self.kept)
+        space.table.write_shard(self.shard, self.data, self.kept)
         shapes = np.flatnonzero(self.data["draw"] == 0)
         with_parts = ["with parts"] * int((self.data["parts_hash"][shapes] != "").sum() if parts else 0)
         failures = [str(self.data["error"][row]) for row in shapes if self.outcomes[row] == "failed"]
         return Counter([*(self.outcomes[row] for row in shapes), *with_parts]), failures
 
-    def _sample_file(self, want: Wanted, item: int, rows: list[int]) -> int:
+    def _sample_file(self, store: Store, want: Wanted, item: int, rows: list[int]) -> int:
         path = self.base / want.root / want.file
         try:
             label_file = find_label_file(path)
@@ -117,15 +92,15 @@ class SampleJob:
                     for row in rows:
                         self._relabel(row, want, content)
                     return len(rows)
-            self._sample_rows(path, item, label_file, want, rows)
-        except (ShapeError, MemoryError) as error:
-            cause = str(error) if isinstance(error, ShapeError) else f"{path}: out of memory; try --workers 1"
-            root = str(self.base / want.root / "_")[:-1]
-            if cause.startswith(root):  # name the file as the command did
-                cause = str(want.root / "_")[:-1] + cause.removeprefix(root)
-            self.failed.append((want, item, rows, _system_failed(error)))
+            self._sample_rows(store.sampling, path, item, label_file, want, rows)
+        except ShapeError as error:
+            if error.path is not None and Path(error.path).is_relative_to(self.base / want.root):
+                error.path = want.root / Path(error.path).relative_to(
+                    self.base / want.root
+                )  # as it was typed
+            self.failed.append((want, item, rows, error))
             for row in rows:
-                self._put(row, "failed", {"status": Status.FAILED, "error": storable(cause)})
+                self._put(row, "failed", {"status": Status.FAILED, "error": storable(str(error))})
         return len(rows)
 
     def _can_hash(self, want: Wanted, item: int) -> bool:
@@ -134,9 +109,9 @@ class SampleJob:
         except ShapeError:
             return False
 
-    def _new_parts(self) -> bool:
+    def _new_parts(self, store: Store) -> bool:
         needed = {(int(self.data["label"][row]), name) for row, ns in self.part_names.items() for name in ns}
-        return not needed <= {(part["class"], part["name"]) for part in self.known_parts}
+        return not needed <= {(part["class"], part["name"]) for part in store.header["parts"]}
 
     def _is_current(self, row: int, want: Wanted, label_file: LabelFile | None) -> bool:
         """Whether the row can stay if its file is the same. Parts belong to a class, and move with it."""
@@ -146,10 +121,16 @@ class SampleJob:
         return self.data["status"][row] == Status.GOOD and parts in sources and same_class
 
     def _sample_rows(
-        self, path: Path, item: int, label_file: LabelFile | None, want: Wanted, rows: list[int]
+        self,
+        sampling: Sampling,
+        path: Path,
+        item: int,
+        label_file: LabelFile | None,
+        want: Wanted,
+        rows: list[int],
     ) -> None:
         shape, content = load_shape(path, item)
-        labels, sampling = read_labels_of(shape, label_file), self.store.sampling
+        labels = read_labels_of(shape, label_file)
         with blaming(path):
             prepared = Surface(shape) if isinstance(shape, Mesh) else shape
             for row in rows:
@@ -166,16 +147,16 @@ class SampleJob:
                 if labels and has_parts:
                     self.part_names[row] = labels.names
 
-    def _number_parts(self) -> None:
+    def _number_parts(self, store: Store) -> None:
         """Give the new rows' parts the store's numbers, in an order that no thread's timing affects."""
-        parts = self.known_parts
+        parts = store.header["parts"]
         numbers, before = {(part["class"], part["name"]): at for at, part in enumerate(parts)}, len(parts)
         for row, names in sorted(self.part_names.items()):
             found = [numbers.setdefault((int(self.data["label"][row]), name), len(numbers)) for name in names]
             self.data["part"][row] = np.array([*found, NONE])[self.data["part"][row]]
         parts += [{"class": label, "name": name} for label, name in list(numbers)[before:]]
         if len(parts) > before:
-            write_header(self.store.path, self.store.header)
+            write_header(store.path, store.header)
 
     def _relabel(self, row: int, want: Wanted, content: str) -> None:
         self.outcomes[row] = "unchanged"
@@ -183,12 +164,12 @@ class SampleJob:
             if self.data[name][row] != value:
                 self.data[name][row], self.kept[row], self.outcomes[row] = value, False, "relabelled"
 
-    def _mark_lost(self, row: int, identity: Identity) -> None:
+    def _mark_lost(self, store: Store, row: int, identity: Identity) -> None:
         """An unsound row of a source that this command does not name."""
-        source = self.store.source_path(identity.source)
+        source = store.source_path(identity.source)
         if not source.exists():  # what is left of the shard may be the last copy
             raise StoreError(
-                f"shard {self.shard} of {self.store.path} is damaged and holds shapes of {source}, which is "
+                f"shard {self.shard} of {store.path} is damaged and holds shapes of {source}, which is "
                 "gone; name that source's new place too, or make the store again with --overwrite"
             )
         cause = f"{identity.name}: lost with a damaged shard; run `pgitool sample` on {source} again"
@@ -199,7 +180,7 @@ class SampleJob:
         identity = self.identities[row]
         values = values | (identity._asdict() if identity else {})
         for name, column in self.data.items():
-            column[row] = values.get(name, self.table.arrays[name].column.fill)
+            column[row] = values.get(name, self.fills[name])
         self.part_names.pop(row, None)
         self.kept[row], self.outcomes[row] = False, outcome
 

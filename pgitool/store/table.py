@@ -108,6 +108,8 @@ class Table:
 
     def write_shard(self, shard: int, data: Rows, kept: np.ndarray) -> None:
         """Replace a shard. Its rows `kept` are unchanged, and outlive a kill at any moment."""
+        if kept.all():
+            return
         on_disk = self.seal(shard)
         if kept.any() and on_disk is not None:
             held = kept[: on_disk["rows"]]

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +11,9 @@ from toys import contents, toy, write_folder, write_mesh
 
 import pgitool
 from pgitool import PgiError, open_store
-from pgitool.pipeline import worker
-from pgitool.pipeline.encode import _encode_jobs
-from pgitool.pipeline.jobs import run_jobs
+from pgitool.pipeline.encode import EncodeJob
+from pgitool.pipeline.runners import worker
+from pgitool.pipeline.runners.base import Runner, Workspace
 from pgitool.store.writing import WRITER, lock
 
 
@@ -101,10 +100,10 @@ def test_no_dask_no_scheduler_and_no_workers(store, command, monkeypatch):
     def refusal(address):
         return command("sample", "meshes", "new.zarr", "--scheduler", address, code=1).stderr
 
-    monkeypatch.setattr("pgitool.pipeline.cluster.FIRST_WORKER_SECONDS", 0.2)
+    monkeypatch.setattr("pgitool.pipeline.runners.cluster.FIRST_WORKER_SECONDS", 0.2)
     with DaskCluster(Path.cwd()) as cluster:
         assert "has no workers" in refusal(cluster.start().address)
-    monkeypatch.setattr("pgitool.pipeline.cluster.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("pgitool.pipeline.runners.cluster.CONNECT_SECONDS", 0.3)
     with closed_port() as port:
         assert "no Dask scheduler answers" in refusal(f"tcp://127.0.0.1:{port}")
         assert "hunter2" not in refusal(f"tcp://me:hunter2@127.0.0.1:{port}")
@@ -118,35 +117,27 @@ def test_a_task_that_was_given_up_for_dead_writes_nothing(store, meanwhile):
     permit = worker.Permit(store / WRITER, meanwhile.encode(), store)
     permit.file.write_bytes(permit.word)
     (store / "pgi/direct-8/seal/c.0").unlink()
-    setup, files = partial(_encode_jobs, store, "direct-8", None), []
+    space, files = Workspace(open_store(store), "direct-8"), []
 
     def written():
         return {file: file.stat().st_ino for file in store.glob("pgi/direct-8/*/c.*")}
 
     def stall():
         if meanwhile == "twin":
-            with setup() as make_job:
-                assert run_jobs([make_job(0)], 1, int) == [16]
+            assert list(Runner(1).run(space, [EncodeJob(0)], int)) == [16]
         else:
             with lock(store):
                 pass
         files.append(written())
         return 0
 
-    @contextmanager
-    def stalling():
-        def job(shard):
-            made = make_job(shard)
-            parts = made.parts
-            made.parts = lambda: parts() + [stall] * (not files)
-            return made
-
-        with setup() as make_job:
-            yield job
+    class Stalling(EncodeJob):
+        def parts(self, space):
+            return super().parts(space) + ([] if files else [stall])
 
     if meanwhile == "twin":
-        assert worker.work(permit, stalling, 0).result == 0
+        assert worker.work(permit, worker.pack(space), Stalling(0)) == (16, None, 0)
     else:
         with pytest.raises(PgiError, match="does not see the store"):
-            worker.work(permit, stalling, 0)
+            worker.work(permit, worker.pack(space), Stalling(0))
     assert files == [written()]

@@ -1,0 +1,105 @@
+"""Processes that run jobs beside this one, since threads cannot share out the reading of small files.
+
+They only read, so one that outlives a kill harms nothing. They are not `multiprocessing`'s, which would
+run the user's script again or fork its threads.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from pgitool.errors import PgiError
+from pgitool.pipeline.runners import worker
+from pgitool.pipeline.runners.base import Job, Result, Runner, Workspace, run_parts
+from pgitool.report import Advance
+from pgitool.threads import prefetch
+
+LEAST_SHARDS = 8  # per worker; fewer are done before starting a process has paid
+MOST_HELPERS = 3  # each has its own Python and kernels, and all must fit in 1 GB
+
+RunParts = Callable[[Job[Any]], tuple[int, Job[Any]]]
+
+
+class Processes(Runner):
+    """With many shards, each thread takes whole jobs, and some hand theirs to a process."""
+
+    def run(self, space: Workspace, jobs: Iterable[Job[Result]], advance: Advance) -> Iterator[Result]:
+        if self.workers == 1 or len(space.table.shards) < LEAST_SHARDS * self.workers:
+            yield from super().run(space, jobs, advance)
+            return
+        idle: SimpleQueue[RunParts] = SimpleQueue()
+
+        def run(job: Job[Result]) -> Job[Result]:
+            taken = idle.get()
+            try:
+                rows, job = taken(job)
+            finally:
+                idle.put(taken)
+            advance(rows)
+            return job
+
+        with ExitStack() as stack:
+            for at in range(self.workers):
+                idle.put(
+                    stack.enter_context(_helper(space))
+                    if 0 < at <= MOST_HELPERS
+                    else partial(run_parts, space)
+                )
+            for job in prefetch(run, jobs, self.workers):
+                yield job.commit(space)
+
+
+@contextmanager
+def _helper(space: Workspace) -> Iterator[RunParts]:
+    packed = worker.pack(space)
+    process: Any = subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+        start_new_session=True,  # Ctrl-C is this process's to handle
+    )
+
+    def ask(job: Job[Any]) -> tuple[int, Job[Any]]:
+        try:
+            pickle.dump((packed, job), process.stdin)
+            process.stdin.flush()
+            answer = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            fix = "run this again with fewer --workers"
+            raise PgiError("a helper process died, perhaps short of memory", fix) from error
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    with process:
+        try:
+            yield ask
+        finally:
+            process.kill()
+            with suppress(BrokenPipeError):  # a request may be left in the buffer
+                process.stdin.close()
+
+
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints stays out of the answers
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), answers:  # the command has gone
+        while True:
+            packed, job = pickle.load(sys.stdin.buffer)
+            try:
+                answer: object = run_parts(worker.unpack(packed), job)
+            except (PgiError, OSError) as error:
+                answer = error
+            pickle.dump(answer, answers)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()
