@@ -25,8 +25,11 @@ def turn_up(points: np.ndarray, up: np.ndarray) -> np.ndarray:
 
 def upright(xyz: np.ndarray, normals: np.ndarray | None, up: int) -> np.ndarray:
     """What encoders take: [P, 6] float32 points and normals (zero: none), with the axis `up` turned to z."""
-    parts = xyz, np.zeros_like(xyz) if normals is None else normals
-    return np.hstack([part @ TO_Z_UP[up].T for part in parts], dtype=np.float32)
+    cloud = np.zeros((len(xyz), 6), np.float32)
+    cloud[:, :3] = xyz @ TO_Z_UP[up].T
+    if normals is not None:
+        cloud[:, 3:] = normals @ TO_Z_UP[up].T
+    return cloud
 
 
 def normalise(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

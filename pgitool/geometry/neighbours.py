@@ -1,10 +1,16 @@
 """Nearest-neighbour search, in any number of dimensions and without an all-pairs matrix."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-from scipy.spatial import KDTree
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 
-def tree_of(points: np.ndarray) -> KDTree:
+def tree_of(points: np.ndarray) -> "KDTree":
+    from scipy.spatial import KDTree  # slow to import, and sampling clean shapes never needs it
+
     return KDTree(points, balanced_tree=False, compact_nodes=False)
 
 

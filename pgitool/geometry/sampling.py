@@ -6,11 +6,14 @@ import numpy as np
 
 from pgitool.geometry.farthest import farthest_points
 from pgitool.geometry.poisson import poisson_select
-from pgitool.geometry.shapes import Mesh, Shape
+from pgitool.geometry.shapes import Cloud
+from pgitool.geometry.strays import find_strays
 from pgitool.geometry.surface import Surface
-from pgitool.settings import METHODS, check_choice
+from pgitool.geometry.validate import ShapeLike, as_shape
+from pgitool.settings import METHODS, check_choice, check_range
 
 CANDIDATES = 12  # drawn on a mesh for each point that `poisson` or `fps` keeps
+MOST_POINTS = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -22,25 +25,46 @@ class Sample:
     origin: np.ndarray  # [N], the face of the mesh or the point of the cloud that each came from
     count: int  # the first `count` are real; a cloud with fewer than N points is filled with repeats
     area: float  # NaN for a cloud
+    strays: int = 0  # points of a cloud that were left out as belonging to no surface
 
 
 def sample_shape(
-    shape: Shape | Surface, points: int = 1024, method: str = "poisson", seed: int | tuple[int, ...] = 0
+    shape: ShapeLike | Surface,
+    points: int = 1024,
+    method: str = "poisson",
+    seed: int | tuple[int, ...] = 0,
+    *,
+    keep_strays: bool = False,
 ) -> Sample:
     """Sample exactly `points` points. Pass a `Surface` to sample one mesh many times."""
     check_choice("sampling method", method, METHODS)
+    check_range("points", points, 1, MOST_POINTS)
     rng = np.random.default_rng(seed)
-    if isinstance(shape, Mesh):
-        shape = Surface(shape)
-    if isinstance(shape, Surface):
-        even = method != "random"
-        candidates, face = shape.scatter(points * CANDIDATES if even else points, rng, even)
-        rows = _select(candidates, points, method, rng, shape.area)
-        return Sample(candidates[rows], shape.normals(face[rows]), face[rows], points, shape.area)
-    count = min(points, len(shape.points))
-    rows = np.resize(_select(shape.points, count, method, rng, None), points)
-    normals = None if shape.normals is None else shape.normals[rows]
-    return Sample(np.asarray(shape.points[rows], dtype=np.float64), normals, rows, count, np.nan)
+    if not isinstance(shape, Surface):
+        shape = as_shape(shape)
+    if isinstance(shape, Cloud):
+        return _sample_cloud(shape, points, method, rng, keep_strays)
+    surface = shape if isinstance(shape, Surface) else Surface(shape)
+    even = method != "random"
+    candidates, face = surface.scatter(points * CANDIDATES if even else points, rng, even)
+    rows = _select(candidates, points, method, rng, surface.area)
+    return Sample(candidates[rows], surface.normals(face[rows]), face[rows], points, surface.area)
+
+
+def _sample_cloud(
+    cloud: Cloud, points: int, method: str, rng: np.random.Generator, keep_strays: bool
+) -> Sample:
+    strays = () if keep_strays else find_strays(cloud.points)
+    count = min(points, len(cloud.points) - len(strays))
+    if len(strays):
+        kept = np.delete(np.arange(len(cloud.points)), strays)
+        rows = kept[_select(cloud.points[kept], count, method, rng, None)]
+    else:
+        rows = _select(cloud.points, count, method, rng, None)
+    if count < points:
+        rows = np.resize(rows, points)
+    normals = None if cloud.normals is None else cloud.normals.take(rows, axis=0)
+    return Sample(cloud.points.take(rows, axis=0), normals, rows, count, np.nan, len(strays))
 
 
 def _select(

@@ -1,4 +1,4 @@
-"""One file that is in no store, prepared exactly as a store's rows are."""
+"""One shape that is in no store, prepared exactly as a store's rows are."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,28 +7,54 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.frames import normalise, upright
-from pgitool.geometry.sampling import sample_shape
-from pgitool.geometry.shapes import Shape
+from pgitool.geometry.sampling import Sample, sample_shape
+from pgitool.geometry.shapes import Cloud, Shape
+from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.read import default_up, read_shape
+from pgitool.report import item_name, log
 from pgitool.settings import AXES, Sampling, check_choice
 
 
 class Query(NamedTuple):
     shape: Shape
-    points: np.ndarray  # [count, 3], the real points of a first draw, in source coordinates
-    upright: np.ndarray  # [count, 6] float32, the same in the unit sphere with normals (zero: none), z up
+    sample: Sample  # a first draw
+    upright: np.ndarray  # [count, 6] float32: its real points in the unit sphere, normals (zero: none), z up
+    center: np.ndarray  # [3] float64, of that sphere in source coordinates
+    scale: float  # its radius
+
+    @property
+    def points(self) -> np.ndarray:
+        """[count, 3], the sample's real points in source coordinates."""
+        return self.sample.points[: self.sample.count]
 
 
-def read_query(path: Path, item: int, sampling: Sampling, up: str | None) -> Query:
-    if path.is_dir():
-        raise ShapeError(f"{path}: no shapes in this folder; name meshes or clouds")
-    up = up or default_up(path)
+def prepare_query(
+    shape: Shape, sampling: Sampling, up: str = "z", *, keep_strays: bool = False, name: str = "the cloud"
+) -> Query:
+    """Prepare a shape in memory. Points that are left out are counted in the log, under `name`."""
     check_choice("up axis", up, AXES)
-    shape = read_shape(path, item)
-    try:
-        sample = sample_shape(shape, sampling.points, sampling.method, (sampling.seed, 0))
-        xyz = normalise(sample.points[: sample.count])[0]
-    except ShapeError as error:
-        raise ShapeError(f"{path}: {error}") from error
+    sample = sample_shape(
+        shape, sampling.points, sampling.method, (sampling.seed, 0), keep_strays=keep_strays
+    )
+    left_out = (shape.dropped if isinstance(shape, Cloud) else {}) | {"stray": sample.strays}
+    if any(left_out.values()):
+        counts = ", ".join(f"{count:,} {cause}" for cause, count in left_out.items() if count)
+        log.info("Points left out of %s: %s", name, counts)
+    xyz, center, scale = normalise(sample.points[: sample.count])
     normals = None if sample.normals is None else sample.normals[: sample.count]
-    return Query(shape, sample.points[: sample.count], upright(xyz, normals, AXES.index(up)))
+    return Query(shape, sample, upright(xyz, normals, AXES.index(up)), center, scale)
+
+
+def read_query(
+    path: Path, item: int, sampling: Sampling, up: str | None, options: ReadOptions = DEFAULT_OPTIONS
+) -> Query:
+    """Read and prepare a file. With no `up` axis, its format's is taken."""
+    if path.is_dir():
+        raise ShapeError("no shapes in this folder", "name meshes or clouds", path)
+    shape, name = read_shape(path, item, options), item_name(str(path), item)
+    try:
+        return prepare_query(
+            shape, sampling, up or default_up(path), keep_strays=options.keep_strays, name=name
+        )
+    except ShapeError as error:
+        raise error.at(path) from error

@@ -1,0 +1,247 @@
+"""Finding the points of a cloud that belong to no surface.
+
+There are two kinds. Far strays are points or small clumps that lie well away from the rest. Clutter is a
+scatter of single points through the space around a shape. One point of clutter looks like a point of a thin
+part, so clutter is removed only from a cloud that shows several. Points on a line or a plane always stay.
+
+A coarse grid of counts clears most clean clouds in two passes. Only the others pay for a neighbour search.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgitool.geometry.frames import unit_planes
+from pgitool.geometry.jit import inner, kernel
+from pgitool.geometry.neighbours import nearest
+
+FEWEST_POINTS = 16  # a smaller cloud shows no surface
+MOST_STRAYS = 0.15  # as a share of the points; with more, the cloud is just sparse or in pieces
+ROUNDS = 8  # each looks at what the last one left, on a finer grid
+
+CELLS = 16  # along the longest side of the bounding box
+ROW = CELLS + 2  # with an empty border
+AROUND = np.array([x + ROW * (y + ROW * z) for z in (0, -1, 1) for y in (0, -1, 1) for x in (0, -1, 1)])
+
+CLUMP_SHARE = 0.02  # a detached piece with more of the points is part of the shape
+CLUMP_GAP, POINT_GAP = 0.75, 0.5  # the least distance of a stray clump or point, in radii of the rest
+SPARSE_GAP = 24.0  # and this ÷ √points, since a sparse cloud has wide gaps of its own
+
+FEWEST_CLUTTER = 4  # lone points that show clutter
+RANK = 3  # a point's reach is the distance to this neighbour
+EVIDENT, LOOSE = 4.5, 3.0  # reach ÷ the usual reach, of points that show clutter and of those then removed
+
+LINE, PLANE = 5, 10  # points that show one
+THIN = 0.1  # a line's width ÷ its length, or a plane's thickness ÷ its width
+
+
+class _Survey(NamedTuple):
+    cell: np.ndarray  # [P], each point's cell of the grid
+    lone: np.ndarray  # for each cell, whether it and those around it are nearly empty
+    detached: np.ndarray  # for each cell, whether it is part of a small group that touches no other
+
+
+def find_strays(points: np.ndarray) -> np.ndarray:
+    """The rising rows of the strays among [P, 3] `points`, whatever their position and units."""
+    points = np.ascontiguousarray(points, dtype=np.float64)
+    found = _one_round(points)
+    if not len(found):
+        return found
+    stray, rows = np.zeros(len(points), bool), np.arange(len(points))
+    for _ in range(ROUNDS):
+        stray[rows[found]] = True
+        rows = np.flatnonzero(~stray)
+        if not len(found := _one_round(points[rows])):
+            break
+    return np.flatnonzero(stray)
+
+
+def _one_round(points: np.ndarray) -> np.ndarray:
+    found = np.empty(0, np.int64)
+    if len(points) < FEWEST_POINTS:
+        return found
+    survey = _Survey(np.empty(len(points), np.uint16), np.zeros(ROW**3, bool), np.zeros(ROW**3, bool))
+    lone, far = _survey(points, *survey)
+    if FEWEST_CLUTTER <= lone <= MOST_STRAYS * len(points):
+        found = _clutter(points, survey.lone[survey.cell])
+    if far and not len(found):
+        found = _far_strays(points, survey.detached[survey.cell])
+    return found
+
+
+def _clutter(points: np.ndarray, lone: np.ndarray) -> np.ndarray:
+    """Rows of the clutter, if the `lone` points fill a volume at random."""
+    suspects, none = points[lone], np.empty(0, np.int64)
+    spreads = np.linalg.svd(suspects - suspects.mean(axis=0), compute_uv=False)
+    if spreads[2] < 1.5 * THIN * spreads[0]:  # flat, as a LiDAR's far returns are
+        return none
+    distance = nearest(suspects, suspects, RANK + 1)[0]
+    scattered = (distance[:, 1] > distance[:, RANK] / 4) & ~_on_line_or_plane(suspects)
+    if scattered.sum() < max(FEWEST_CLUTTER, len(suspects) / 10):
+        return none
+    clutter_reach = np.median(distance[scattered, RANK])
+
+    first, place = _distinct(points)
+    distance, near = nearest(points[first], points[first], RANK + 1)
+    reach, shown = distance[:, RANK], place[lone][scattered]
+    usual = np.median(reach)
+    if np.sum(distance[shown, 1] > EVIDENT * usual) < max(FEWEST_CLUTTER, len(shown) / 4):
+        return none
+    loose = np.flatnonzero(reach > LOOSE * usual)
+    apart = reach[loose] > np.minimum(LOOSE * reach[near[loose, 1:]].min(axis=1), clutter_reach / 3)
+    stray = np.zeros(len(first), bool)
+    stray[loose] = apart & ~_on_line_or_plane(points[first[loose]])
+    return np.flatnonzero(stray[place])
+
+
+def _far_strays(points: np.ndarray, detached: np.ndarray) -> np.ndarray:
+    """Rows of the `detached` points that are far from the rest, and form nothing of any size."""
+    rows, body = np.flatnonzero(detached), points[~detached]
+    probes = body[_one_per_cell(body)]
+    if len(probes) < FEWEST_POINTS / 2:
+        return rows[:0]
+    radius = np.linalg.norm(probes - (probes.min(axis=0) + probes.max(axis=0)) / 2, axis=1).max()
+    first, site = _distinct(np.floor((points[rows] - body[0]) / (radius / 8)))  # a small clump is a few sites
+    sites = points[rows[first]]
+    if len(sites) > MOST_STRAYS * len(points):
+        return rows[:0]
+    limit = radius * np.maximum(
+        np.where(np.bincount(site) > 2, CLUMP_GAP, POINT_GAP), SPARSE_GAP / len(body) ** 0.5
+    )
+    real = _on_line_or_plane(sites) | (nearest(sites, sites, 3 * PLANE)[0][:, -1] < radius / 2)
+    for _ in range(ROUNDS):  # short steps lead from the body along a sparse leg or stalk
+        gap = nearest(np.vstack([probes, sites[real]]), sites)[0][:, 0]
+        if (real == (real := gap < limit / 2)).all():
+            break
+    return rows[(gap > limit)[site]]
+
+
+def _on_line_or_plane(points: np.ndarray) -> np.ndarray:
+    """Whether each point is in a straight or flat neighbourhood, its own or that of another."""
+    held, near = np.zeros(len(points), bool), nearest(points, points, PLANE)[1]
+    for size, dimensions in ((LINE, 1), (PLANE, 2)):
+        if size <= len(points):
+            groups = points[near[:, :size]]
+            shares, spreads, _ = np.linalg.svd(groups - groups.mean(axis=1, keepdims=True), False)
+            thin = spreads[:, dimensions] < THIN * spreads[:, dimensions - 1]
+            # A stray and a tight group of points make a line too, but one that rests on the stray alone.
+            leverage = np.square(shares[..., :dimensions]).sum(axis=2).max(axis=1) + 1 / size
+            held[near[thin & (leverage < 0.85), :size]] = True
+    return held
+
+
+def _one_per_cell(points: np.ndarray) -> np.ndarray:
+    """Rows that stand for a cloud of any size, on a grid four times as fine as the survey's."""
+    planes = unit_planes(points)[0]
+    side = 4 * CELLS
+    row = np.full((side + 1,) * 3, -1, np.int32)
+    row[tuple((planes * side).astype(np.uint8))] = np.arange(len(points))
+    return row[row >= 0]
+
+
+def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each distinct point, and each point's place among those."""
+    order = np.lexsort(points.T)
+    new = np.concatenate([[True], (points[order[1:]] != points[order[:-1]]).any(axis=1)])
+    place = np.empty(len(points), np.int64)
+    place[order] = np.cumsum(new) - 1
+    return order[new], place
+
+
+@kernel
+def _survey(points: np.ndarray, cell: np.ndarray, lone: np.ndarray, detached: np.ndarray) -> tuple[int, bool]:
+    """Fill a `_Survey`. Returns how many points are lone, and whether a detached cell is far out."""
+    x0, y0, z0 = points[0, 0], points[0, 1], points[0, 2]
+    x1, y1, z1, poison = x0, y0, z0, 0.0
+    for i in range(len(points)):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        x0, y0, z0 = min(x0, x), min(y0, y), min(z0, z)
+        x1, y1, z1 = max(x1, x), max(y1, y), max(z1, z)
+        poison += 0.0 * (x + y + z)
+    shrink = CELLS * (1 - 1e-9) / (max(x1 - x0, y1 - y0, z1 - z0) + poison)
+    if not 0 < shrink < np.inf:
+        return 0, False
+    counts, occupied, cells = np.zeros(ROW**3, np.int32), np.empty(CELLS**3 + 1, np.int32), 0
+    for i in range(len(points)):
+        x, y, z = (points[i, 0] - x0) * shrink, (points[i, 1] - y0) * shrink, (points[i, 2] - z0) * shrink
+        cell[i] = np.int32(x) + 1 + ROW * (np.int32(y) + 1 + ROW * (np.int32(z) + 1))
+    for here in cell:
+        occupied[cells] = here
+        cells += counts[here] == 0
+        counts[here] += 1
+    alone = _mark_lone(counts, occupied[:cells], 1 + len(points) // 1000, lone)
+    return alone, _mark_detached(points, cell, counts, occupied[:cells], detached)
+
+
+@inner
+def _mark_lone(counts: np.ndarray, occupied: np.ndarray, most: int, lone: np.ndarray) -> int:
+    alone = 0
+    for here in occupied:
+        total = 0
+        for step in AROUND:
+            total += counts[here + step]
+            if total > most:
+                break
+        if total <= most:
+            lone[here] = True
+            alone += counts[here]
+    return alone
+
+
+@inner
+def _mark_detached(
+    points: np.ndarray, cell: np.ndarray, counts: np.ndarray, occupied: np.ndarray, detached: np.ndarray
+) -> bool:
+    """Mark small groups of touching cells, and say whether one may be far from the rest. Spends `counts`."""
+    queue, end = np.empty(len(occupied), np.int32), 0
+    for seed in occupied:
+        if counts[seed] == 0:
+            continue
+        start = done = end
+        queue[end], total, counts[seed] = seed, counts[seed], 0
+        end += 1
+        while done < end < len(queue):
+            for step in AROUND:
+                there = queue[done] + step
+                if counts[there]:
+                    queue[end], total, counts[there] = there, total + counts[there], 0
+                    end += 1
+            done += 1
+        if end - start == len(queue):
+            return False
+        if total <= max(1, CLUMP_SHARE * len(points)) or (
+            end - start == 1 and _in_one_place(points, cell, seed)
+        ):
+            for at in range(start, end):
+                detached[queue[at]] = True
+
+    low, high = np.full(3, ROW), np.zeros(3, np.int64)
+    for here in occupied:
+        if not detached[here]:
+            for axis, at in enumerate((here % ROW, here // ROW % ROW, here // ROW**2)):
+                low[axis], high[axis] = min(low[axis], at), max(high[axis], at)
+    radius = (max(high[0] - low[0], high[1] - low[1], high[2] - low[2]) - 1) / 2  # at least, in cells
+    limit = radius * max(POINT_GAP, SPARSE_GAP / np.sqrt(len(points)))
+    for here in occupied:
+        if detached[here]:
+            gap = np.inf
+            for there in occupied:
+                if not detached[there]:
+                    x, y = here % ROW - there % ROW, here // ROW % ROW - there // ROW % ROW
+                    gap = min(gap, x * x + y * y + (here // ROW**2 - there // ROW**2) ** 2)
+            if limit < np.sqrt(gap) + 1 < np.inf:
+                return True
+    return False
+
+
+@inner
+def _in_one_place(points: np.ndarray, cell: np.ndarray, here: int) -> bool:
+    """Whether this cell holds only repeats of one point, as the rows that a sensor leaves at zero are."""
+    first = -1
+    for i in range(len(points)):
+        if cell[i] == here:
+            first = i if first < 0 else first
+            for axis in range(3):
+                if points[i, axis] != points[first, axis]:
+                    return False
+    return True
