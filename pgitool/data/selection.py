@@ -1,12 +1,14 @@
 """Choosing shapes of a store by name, class and split."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 import numpy as np
 
 from pgitool.errors import PgiError
-from pgitool.io.names import composed, matching_key, name_key
+from pgitool.io.names import composed
+from pgitool.pipeline.sources.names import Names, path_key, without_extension
 from pgitool.report import item_name
 from pgitool.settings import SPLITS, check_choice
 from pgitool.store.store import Store
@@ -22,30 +24,29 @@ def as_words(words: Words) -> list[str]:
 def select_rows(store: Store, names: Words = (), classes: Words = (), split: str | None = None) -> np.ndarray:
     """The good rows, every draw included, that fit all of the filters given; at least one.
 
-    A name is a shape's path or an end of it, with or without its extension; `name#7` is item 7 of a packed
-    file. One that fits nothing is tried as a shell pattern. Rows come in the order of `names`.
+    Names are as for `named_rows`, and rows come in their order.
     """
     rows = np.flatnonzero(store.good)
     if not len(rows):
-        raise PgiError(f"{store.path} holds no readable shape; `pgitool info {store.quoted}` says why")
-    if named := [_named(store, rows, name) for name in as_words(names)]:
+        raise PgiError(f"{store.path} holds no readable shape", f"`pgitool info {store.quoted}` says why")
+    if named := [_required(store, rows, name) for name in as_words(names)]:
         rows = np.array(list(dict.fromkeys(np.concatenate(named).tolist())))
     if labels := [_label(store, name) for name in as_words(classes)]:
-        rows = rows[np.isin(store.summary["label"][rows], labels)]
+        rows = rows[np.isin(store.column("label")[rows], labels)]
     if split is not None:
         check_choice("split", split, SPLITS)
-        rows = rows[store.summary["split"][rows] == SPLITS.index(split)]
+        rows = rows[store.column("split")[rows] == SPLITS.index(split)]
     if not len(rows):
         raise PgiError(
-            f"no shape of {store.path} fits all of --name, --class and --split; "
-            f"`pgitool info {store.quoted}` counts its shapes by class and split"
+            f"no shape of {store.path} fits all of --name, --class and --split",
+            f"`pgitool info {store.quoted}` counts its shapes by class and split",
         )
     return rows
 
 
 def spread_rows(store: Store, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
     """`count` of `rows` at random, with a second of any class only when every class has one; by class."""
-    rng, labels = np.random.default_rng(seed), store.summary["label"]
+    rng, labels = np.random.default_rng(seed), store.column("label")
     rows = rng.permutation(rows)
     rows = rows[np.argsort(labels[rows], kind="stable")]
     _, starts, group = np.unique(labels[rows], return_index=True, return_inverse=True)
@@ -56,33 +57,60 @@ def spread_rows(store: Store, rows: np.ndarray, count: int, seed: int) -> np.nda
 
 def shape_name(store: Store, row: int) -> str:
     """The name that `select_rows` finds the row by."""
-    item = int(store.summary["item"][row])
-    return item_name(str(store.summary["name"][row]), item)
+    return item_name(str(store.column("name")[row]), int(store.column("item")[row]))
 
 
-def _named(store: Store, rows: np.ndarray, typed: str) -> np.ndarray:
-    names, places = np.unique(store.summary["name"][rows], return_inverse=True)
+def named_rows(store: Store, rows: np.ndarray, typed: str) -> np.ndarray:
+    """Those of `rows` that a name means, if any.
 
-    def ending_in(key: str) -> np.ndarray:
-        whole = np.array([composed(name) == key for name in names.tolist()])
-        ends = whole if whole.any() else [matching_key(name, {key: None}) == key for name in names.tolist()]
-        return np.array(ends)[places]
-
-    key = name_key(typed)
+    A name is a shape's path or an end of it, with or without its extension, or a folder on that path.
+    `name#7` is item 7 of a packed file. One that fits nothing is tried as a shell pattern.
+    """
+    key = path_key(typed)
     stem, _, item = key.rpartition("#")
-    found = ending_in(key)
-    if not found.any() and item.isdecimal():
-        found = ending_in(stem) & (store.summary["item"][rows] == int(item))
-    if not found.any():
-        found = np.array([fnmatchcase(f"/{composed(name)}", f"*/{key}") for name in names.tolist()])[places]
-    if not found.any():
-        raise PgiError(f"{store.path} has no shape named {typed!r}; its names are like {names[0]}")
-    return rows[found]
+    found = _literally(store, rows, key)
+    if not len(found) and item.isdecimal():
+        found = _literally(store, rows, stem)
+        found = found[store.column("item")[found] == int(item)]
+    if not len(found) and re.search(r"[*?[]", key):
+        names = store.column("name")[rows].tolist()
+        found = rows[[fnmatchcase(f"/{composed(name)}", f"*/{key}") for name in names]]
+    return found
+
+
+def one_row(store: Store, rows: np.ndarray, typed: str) -> int:
+    """The first of `rows` that holds the shape with this name. No other shape may have it."""
+    found = _required(store, rows, typed)
+    found = found[store.column("draw")[found] == store.column("draw")[found].min()]
+    if len(found) > 1:
+        some = (item_name(str(store.source_file(row)), store.column("item")[row]) for row in found[:3])
+        raise PgiError(
+            f"{typed} names {len(found):,} shapes, such as {', '.join(some)}",
+            "give its full name, or its file",
+        )
+    return int(found[0])
+
+
+def _required(store: Store, rows: np.ndarray, typed: str) -> np.ndarray:
+    if not len(found := named_rows(store, rows, typed)):
+        example = store.column("name")[rows[0]]
+        raise PgiError(f"{store.path} has no shape named {typed!r}", f"its names are like {example}")
+    return found
+
+
+def _literally(store: Store, rows: np.ndarray, key: str) -> np.ndarray:
+    # Only names with the key's last ASCII letters are looked at in Python, so a million take no time.
+    last = without_extension(key.rstrip("/").rpartition("/")[2])
+    letters = max(re.findall(r"[ -~]*", last), key=len)
+    rows = rows[(np.strings.find(store.column("name"), letters) >= 0)[rows]]
+    names, places = np.unique(store.column("name")[rows], return_inverse=True)
+    match = Names(names.tolist()).find(key)
+    return rows[np.isin(places, match.places if match and match.fit.sure and match.fit.exact else [])]
 
 
 def _label(store: Store, typed: str) -> int:
     classes = [composed(name) for name in store.classes]
     if composed(typed) not in classes:
-        listed = ", ".join(classes[:CLASSES_LISTED]) + ", ..." * (len(classes) > CLASSES_LISTED)
-        raise PgiError(f"{store.path} has no class {typed!r}; it has: {listed or 'none'}")
+        listed = ", ".join(classes[:CLASSES_LISTED]) + (", ..." if len(classes) > CLASSES_LISTED else "")
+        raise PgiError(f"{store.path} has no class {typed!r}", f"it has: {listed or 'none'}")
     return classes.index(composed(typed))

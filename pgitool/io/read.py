@@ -10,6 +10,7 @@ from pgitool.io.files import file_bytes
 from pgitool.io.finish import finish
 from pgitool.io.formats import READERS as READERS
 from pgitool.io.formats import find_format, known_suffixes
+from pgitool.io.formats.scene import Scene, find_scene
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.problems import blaming, impostor
 
@@ -62,15 +63,17 @@ class _Item:
         self.reader, self.arrays = reader, reader.arrays(path, item)
 
     def shape(self, options: ReadOptions) -> Shape:
-        return finish(self.reader.build(self.arrays), options)
+        return finish(self.reader.build(self.arrays, options), options)
 
     def hash(self) -> str:
         return hashlib.sha256(b"".join(array.tobytes() for array in self.arrays)).hexdigest()
 
 
-def _open(path: str | Path, item: int) -> _File | _Item:
+def _open(path: str | Path, item: int) -> _File | _Item | Scene:
     path = path if isinstance(path, Path) else Path(path)
     known = find_format(path.name)
+    if known is None and not item and (members := find_scene(path)):
+        return Scene(path, members)
     if known is None:
         file_bytes(path, 0)  # Being missing or a folder is the better explanation.
         raise ShapeError(f"is of no known format; convert it to one of {', '.join(known_suffixes())}")

@@ -27,7 +27,7 @@ class Format(NamedTuple):
 
     It has `read(data, path, options) -> Shape`, and `linked(data, path) -> list[bytes]` if its files
     refer to others.
-    A packed format's has `arrays(path, item)`, `build(arrays)` and `contents(path)` instead.
+    A packed format's has `arrays(path, item)`, `build(arrays, options)` and `contents(path)` instead.
     """
 
     module: str

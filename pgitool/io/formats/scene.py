@@ -1,0 +1,139 @@
+"""Clouds that are folders: Pointcept's arrays of one scene, and the labelled objects of an S3DIS room."""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pgitool.errors import ShapeError
+from pgitool.geometry.shapes import Cloud, Shape
+from pgitool.io.checks import make_cloud
+from pgitool.io.files import file_bytes, folder_name, is_folder, list_folder
+from pgitool.io.finish import finish
+from pgitool.io.formats.npy import parse_array
+from pgitool.io.options import ReadOptions
+from pgitool.io.problems import blaming, damaged, impostor
+from pgitool.io.unicode import as_utf8
+
+AREA = re.compile(r"Area_(\d+)", re.IGNORECASE)  # One of the buildings' floors in S3DIS.
+
+_ARRAY = re.compile(r"(coord|color|normal|strength|intensity|segment\d*|instance|superpoint)\.npy")
+_OBJECTS = "Annotations"
+# One file of S3DIS 1.2 has a control character in place of a space.
+_STRAY_BYTES = bytes.maketrans(bytes([*range(9), *range(14, 32)]), b" " * 27)
+
+Files = dict[str, bytes]
+
+
+class Members(NamedTuple):
+    """The files that make up a scene, by their paths in its folder, and how they are put together."""
+
+    names: list[str]
+    build: Callable[[Files, ReadOptions], Cloud]
+
+
+def scene_members(path: Path, files: Collection[str], folders: Collection[str]) -> Members | None:
+    """What the folder at `path`, which has these entries, is read from, if it is one shape."""
+    if "coord.npy" in files and len(arrays := sorted(filter(_ARRAY.fullmatch, files))) > 1:
+        return Members(arrays, _join_arrays)
+    if _OBJECTS in folders and (
+        f"{folder_name(path)}.txt" in files or AREA.fullmatch(folder_name(path.absolute().parent))
+    ):
+        objects = [name for name in list_folder(path / _OBJECTS)[0] if re.fullmatch(r"[^.].*\.txt", name)]
+        if objects:
+            return Members([f"{_OBJECTS}/{name}" for name in sorted(objects)], _join_objects)
+    return None
+
+
+def find_scene(path: Path) -> Members | None:
+    """What `path` is read from, if it is a folder that is one shape."""
+    if not is_folder(path):
+        return None
+    try:
+        files, folders = list_folder(path)
+        return scene_members(path, files, dict(folders))
+    except OSError:
+        return None
+
+
+def is_scene(path: Path) -> bool:
+    return find_scene(path) is not None
+
+
+class Scene:
+    """A scene's files, read once for both its shape and its hash."""
+
+    def __init__(self, path: Path, members: Members) -> None:
+        self.build, self.files = members.build, {}
+        for name in members.names:
+            with blaming(name):
+                self.files[name] = file_bytes(path / name)
+                if problem := impostor(self.files[name]):
+                    raise ShapeError(problem)
+
+    def shape(self, options: ReadOptions) -> Shape:
+        return finish(self.build(self.files, options), options)
+
+    def hash(self) -> str:
+        digest = hashlib.sha256()
+        for name, data in self.files.items():
+            digest.update(f"{name}\0{len(data)}\0".encode(errors="backslashreplace"))
+            digest.update(data)
+        return digest.hexdigest()
+
+
+def _join_arrays(files: Files, options: ReadOptions) -> Cloud:
+    arrays: dict[str, np.ndarray] = {}
+    for name in sorted(files, key=lambda name: name != "coord.npy"):
+        key = name.removesuffix(".npy")
+        with blaming(name):
+            array = parse_array(files[name])
+            if array.dtype.kind not in "fiub" or array.ndim not in (1, 2) or not array.size:
+                raise damaged(
+                    f"holds {array.dtype} values of shape {array.shape}, not a row of numbers per point"
+                )
+            if len(array) != len(arrays.get("coord", array)):
+                raise damaged(f"has {len(array):,} rows, but coord.npy has {len(arrays['coord']):,}")
+            table = array.reshape(len(array), -1)
+            is_triple = key in ("coord", "normal", "color")
+            if is_triple and table.shape[1] < 3:
+                raise damaged(f"holds an array of shape {array.shape}, not (points, 3)")
+        arrays[key] = (
+            table[:, :3] if is_triple else table[:, 0]
+        )  # ScanNet++ lists lesser labels after the first.
+    if "strength" in arrays:
+        arrays.setdefault("intensity", arrays.pop("strength"))
+    return make_cloud(arrays.pop("coord"), arrays.pop("normal", None), arrays.pop("color", None), arrays)
+
+
+def _join_objects(files: Files, options: ReadOptions) -> Cloud:
+    from pgitool.io.formats import table  # It loads numba, which listing a folder must not.
+
+    clouds = []
+    for name, data in files.items():
+        with blaming(name):
+            cloud = table.read(as_utf8(data).translate(_STRAY_BYTES), Path(name), options)
+        assert isinstance(cloud, Cloud)
+        clouds.append(cloud)
+
+    def joined(column: str) -> np.ndarray | None:
+        found = [getattr(cloud, column) for cloud in clouds]
+        if all(values is None for values in found):
+            return None
+        dtype = next(values.dtype for values in found if values is not None)
+        return np.concatenate(  # An object that is all black seems to have no colours.
+            [np.zeros_like(c.points, dtype) if v is None else v for c, v in zip(clouds, found, strict=True)]
+        )
+
+    names, kinds = np.unique([re.sub(r"_\d+$", "", Path(name).stem) for name in files], return_inverse=True)
+    instance = np.repeat(np.arange(len(clouds), dtype=np.int32), [len(cloud.points) for cloud in clouds])
+    fields = {"label": kinds.astype(np.int32)[instance], "instance": instance}
+    points = np.concatenate([cloud.points for cloud in clouds])
+    return replace(
+        make_cloud(points, joined("normals"), joined("colors"), fields),
+        value_names={"label": dict(enumerate(names.tolist()))},
+    )
