@@ -5,6 +5,7 @@ import numpy as np
 from pgitool.errors import PgiError
 from pgitool.geometry.copies import copied, split_groups
 from pgitool.geometry.fingerprint import WIDTH
+from pgitool.pipeline.splits import GIVEN, split_by_content
 from pgitool.settings import SPLITS, check_choice
 from pgitool.store.format import NONE, TEST, TRAIN, VAL
 from pgitool.store.store import Store
@@ -48,6 +49,14 @@ def labelled_rows(store: Store, split: str, val: float | None = None) -> np.ndar
     """Those of `split_rows` that have a class."""
     rows = split_rows(store, split, val)
     return rows[store.summary["label"][rows] != NONE]
+
+
+def is_given(store: Store, rows: np.ndarray) -> bool:
+    """Whether the user gave the split of any of `rows`."""
+    rounds, splits = store.column("split_round")[rows], store.summary["split"]
+    unrecorded = rows[(rounds == 0) & (splits[rows] != NONE)]  # 0.2.0 split by hash alone
+    by_hash = (splits[row] == split_by_content(store.summary["hash"][row]) for row in unrecorded)
+    return GIVEN in rounds or not all(by_hash)
 
 
 def among(hashes: np.ndarray, chosen: set[str]) -> np.ndarray:

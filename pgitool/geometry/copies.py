@@ -8,25 +8,20 @@ from itertools import product
 
 import numpy as np
 
-from pgitool.geometry.fingerprint import AREA, MOMENTS, SIZE, STORED
+from pgitool.geometry.fingerprint import AREA, MOMENTS, POWERS, SIZE, views_of
 
-TOLERANCE = 3e-4  # of a moment
-AREA_WEIGHT = 0.1  # rounding moves the area more than it does the moments
-SIZE_WEIGHT = 1.0
+TOLERANCE = 4e-4  # of a moment and of the size; coordinates of four digits stay within it
+AREA_WEIGHT = 0.25  # rounding moves the area more than it does the moments
+WIDEST = 4  # tolerances; shapes that span more are a range of sizes of one design, and not copies of one
 LARGE_SHARE = 0.25  # of a class: so many copies of one shape are split up if size or pose tells them apart
 TELLING_SHARE = 0.1  # of a class: if so many have twins in other classes, size or pose is what sets it apart
 NO_LABEL = -1
 
-_TENSORS = [
-    np.array([STORED.index(tuple(sorted(axes))) for axes in product(range(3), repeat=degree)])
+_TENSORS = [  # the place among the moments of each entry of the full tensors of degree 2, 3 and 4
+    [POWERS.index(tuple(map(axes.count, range(3)))) for axes in product(range(3), repeat=degree)]
     for degree in (2, 3, 4)
 ]
-_POWERS = [sorted(axes.count(axis) for axis in range(3)) for axes in STORED]
-_ALIKE = [
-    [at for at, powers in enumerate(_POWERS) if tuple(powers) == kind]
-    for kind in sorted(set(map(tuple, _POWERS)))
-]
-"""The moments that swapping axes exchanges."""
+_KINDS = np.unique(np.sort(POWERS), axis=0, return_inverse=True)[1]  # swapping axes keeps a moment's kind
 _SQUARES, _SQUARE_WEIGHTS = np.array([0, 4, 8, 1, 2, 5]), np.sqrt([1, 1, 1, 2, 2, 2])
 _BATCH = 1 << 14
 _LINKS = 8
@@ -37,35 +32,37 @@ def split_groups(prints: np.ndarray, labels: np.ndarray, files: np.ndarray) -> n
 
     Turned and mirrored copies are together too, unless that would put a large share of a class in one group.
     """
-    free = pose_free(prints)
-    families = _join(_near(free, prints.any(axis=1)), files)
-    classes = np.unique(labels, return_inverse=True)[1]
+    views, shape = views_of(prints)
+    free = pose_free(views)
+    groups = _near(free)
+    families, classes = _of_shapes(groups, shape, files), np.unique(labels, return_inverse=True)[1]
     _, pair, together = np.unique(families * len(labels) + classes, return_inverse=True, return_counts=True)
-    large = np.isin(families, families[together[pair] > LARGE_SHARE * np.bincount(classes)[classes]])
-    families[large] = len(labels) + _copies(prints[large], free[large], labels[large], False)
-    return _join(families, files)
+    is_large = together[pair] > LARGE_SHARE * np.bincount(classes)[classes]
+    large = np.isin(families[shape], families[is_large])
+    groups[large] = len(groups) + _copies(views[large], free[large], labels[shape[large]], turned=False)
+    return _of_shapes(groups, shape, files)
 
 
 def copied(
     known: np.ndarray, known_labels: np.ndarray, prints: np.ndarray, labels: np.ndarray, turned: bool
 ) -> np.ndarray:
     """Which of `prints` are copies of one of `known`: with axes swapped or flipped, or `turned` at will."""
-    count, prints, labels = len(known), np.concatenate([known, prints]), np.r_[known_labels, labels]
-    free = pose_free(prints)
-    families = _near(free, prints.any(axis=1))
-    kept = np.flatnonzero(np.isin(families, np.intersect1d(families[:count], families[count:])))
-    classes, place = np.unique(known_labels, return_inverse=True)
-    shared = np.bincount(place, _mixed(families[:count], known_labels)) / np.bincount(place)
+    views, shape = views_of(np.concatenate([known, prints]))
+    labels, is_known, free = np.r_[known_labels, labels][shape], shape < len(known), pose_free(views)
+    families = _near(free)
+    classes, place = np.unique(labels[is_known], return_inverse=True)
+    shared = np.bincount(place, _mixed(families[is_known], labels[is_known])) / np.bincount(place)
     labels = np.where(np.isin(labels, classes[shared >= TELLING_SHARE]), labels, NO_LABEL)
-    groups = _copies(prints[kept], free[kept], labels[kept], turned)
-    return np.isin(np.arange(count, len(prints)), kept[np.isin(groups, groups[kept < count])])
+    both = np.isin(families, np.intersect1d(families[is_known], families[~is_known]))
+    groups = _copies(views[both], free[both], labels[both], turned)
+    return np.isin(len(known) + np.arange(len(prints)), shape[both][np.isin(groups, groups[is_known[both]])])
 
 
-def pose_free(prints: np.ndarray) -> np.ndarray:
-    """[S, 20] numbers that no rotation or mirroring changes: the area, and spectra of the moment tensors."""
-    found = np.empty((len(prints), 20), np.float32)
-    for start in range(0, len(prints), _BATCH):
-        batch = prints[start : start + _BATCH].astype(np.float64)
+def pose_free(views: np.ndarray) -> np.ndarray:
+    """[V, 20] numbers that no rotation or mirroring changes: the area, and spectra of the moment tensors."""
+    found = np.empty((len(views), 20), np.float32)
+    for start in range(0, len(views), _BATCH):
+        batch = views[start : start + _BATCH].astype(np.float64)
         second, third, fourth = (batch[:, MOMENTS][:, places] for places in _TENSORS)
         second, third, fourth = second.reshape(-1, 3, 3), third.reshape(-1, 3, 9), fourth.reshape(-1, 9, 9)
         outer = fourth[:, :, ::4].sum(axis=2).reshape(-1, 3, 3)
@@ -81,43 +78,51 @@ def pose_free(prints: np.ndarray) -> np.ndarray:
     return found
 
 
-def _copies(prints: np.ndarray, free: np.ndarray, labels: np.ndarray, turned: bool) -> np.ndarray:
+def _copies(views: np.ndarray, free: np.ndarray, labels: np.ndarray, turned: bool) -> np.ndarray:
     """Groups of copies. Shapes of one size and pose always are; others only where their labels agree."""
-    present, size, moments = prints.any(axis=1), SIZE_WEIGHT * prints[:, [SIZE]], prints[:, MOMENTS]
-    any_axes = np.hstack([free, *(np.sort(np.abs(moments[:, alike])) for alike in _ALIKE)])
+    size, moments = views[:, [SIZE]], views[:, MOMENTS]
+    any_axes = np.hstack([free, *(np.sort(np.abs(moments[:, kind == _KINDS])) for kind in np.unique(_KINDS))])
     posed = np.hstack([free, moments])
-    groups = [_near(np.hstack([posed, size]), present)]
+    groups = [_near(np.hstack([posed, size]))]
     for features in free if turned else any_axes, np.hstack([any_axes, size]), posed:
-        loose = _near(features, present)
+        loose = _near(features)
         groups.append(np.where(_mixed(loose, labels), -1 - np.arange(len(loose)), loose))
     return _join(*groups)
 
 
 def _mixed(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Which shapes are in a group with several labels."""
-    pairs = np.unique(np.column_stack([groups, labels])[labels != NO_LABEL], axis=0)
-    return np.isin(groups, pairs[1:, 0][pairs[1:, 0] == pairs[:-1, 0]])
+    """Which members are in a group with several labels."""
+    pairs = np.unique((groups << 32 | labels)[labels != NO_LABEL]) >> 32
+    return np.isin(groups, pairs[1:][pairs[1:] == pairs[:-1]])
 
 
-def _near(features: np.ndarray, present: np.ndarray) -> np.ndarray:
+def _near(features: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
+    """Groups whose members are linked by steps within `tolerance` in every feature."""
     from scipy.spatial import KDTree
 
-    rows = np.flatnonzero(present)
-    # One shape stands for all in its cell, and is linked to few others, so that many copies cost no more.
-    cells = np.floor(features[rows] / (TOLERANCE / 4)).astype(np.int64).view(np.uint64)
-    mixers = np.random.default_rng(0).integers(1 << 63, size=features.shape[1], dtype=np.uint64)
-    _, first, place = np.unique(cells @ mixers, return_index=True, return_inverse=True)
-    chosen = rows[first]
+    # One member stands for all in its cell, and is linked to few others, so that many copies cost no more.
+    cells = np.floor(features / (tolerance / 2)).astype(np.int64)
+    mixers = np.random.default_rng(0).integers(1 << 62, size=features.shape[1])
+    _, chosen, cell = np.unique(cells @ mixers, return_index=True, return_inverse=True)
     tree = KDTree(features[chosen], balanced_tree=False)
-    others = tree.query(tree.data, _LINKS, p=np.inf, distance_upper_bound=TOLERANCE)[1]
+    others = tree.query(tree.data, _LINKS, p=np.inf, distance_upper_bound=tolerance)[1]
     these, nth = np.nonzero(others < len(chosen))
-    return _components(
-        len(features), np.r_[rows, chosen[these]], np.r_[chosen[place], chosen[others[these, nth]]]
-    )
+    groups = _components(len(chosen), these, others[these, nth])[cell]
+    firsts = np.unique(groups, return_index=True)[1]
+    far = np.abs(features - features[firsts[groups]]).max(axis=1) > WIDEST * tolerance
+    if (wide := np.isin(groups, groups[far])).any() and tolerance > TOLERANCE / 100:
+        groups[wide] = len(groups) + _near(features[wide], tolerance / 4)
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _of_shapes(groups: np.ndarray, shape: np.ndarray, files: np.ndarray) -> np.ndarray:
+    """Groups of shapes, from their `files` and the `groups` of their views."""
+    count = len(files)
+    return _join(np.r_[np.arange(count), shape], np.r_[_join(files), count + groups])[:count]
 
 
 def _join(*keys: np.ndarray) -> np.ndarray:
-    """The smallest groups in which shapes that share any one key are together."""
+    """The smallest groups in which members that share any one key are together."""
     firsts = [first[place] for _, first, place in (np.unique(key, True, True) for key in keys)]
     return _components(len(keys[0]), np.tile(np.arange(len(keys[0])), len(keys)), np.concatenate(firsts))
 

@@ -2,105 +2,142 @@
 
 They are its moments of degree 2 to 4, integrated exactly over a mesh's area or averaged over a cloud's
 points. Rounding moves them a little, so `geometry.copies` matches them with a tolerance.
+
+A fingerprint has two views of a mesh: with repeated faces once, and as often as they are listed. Some
+converters drop repeats, while others make or break them by rounding, or by cutting a quad's two sides
+differently. Each leaves one of the views as it was.
 """
 
-from itertools import combinations_with_replacement
+from itertools import product
+from math import comb
 
 import numpy as np
 
 from pgitool.geometry.frames import TO_Z_UP
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.shapes import Cloud, Mesh, Shape
 from pgitool.geometry.surface import Surface
 
-MONOMIALS = [axes for degree in range(5) for axes in combinations_with_replacement(range(3), degree)]
-"""Each as the axes that it multiplies: (0, 0, 2) is x²z."""
-SIZE, AREA, MOMENTS = 0, 1, slice(2, None)  # places in a fingerprint
-STORED = MONOMIALS[4:]
-WIDTH = 2 + len(STORED)
+POWERS = [powers for powers in product(range(5), repeat=3) if 2 <= sum(powers) <= 4]  # of x, y and z
+SIZE, AREA, MOMENTS = 0, 1, slice(2, None)  # places in a view
+VIEW = 2 + len(POWERS)
+WIDTH = 2 * VIEW
 
-_DEGREES = np.array([len(axes) for axes in MONOMIALS])
-_FACTORS = np.array([(MONOMIALS.index(axes[:-1]), axes[-1]) for axes in MONOMIALS[1:]])
-_RADIUS_4 = [MONOMIALS.index(tuple(sorted((a, a, b, b)))) for a in range(3) for b in range(3)]
-_BLOCK = 64  # points that go through the vector units together
+_FIRST, _PLACES = np.array([25, 5, 1]), np.array(POWERS) @ [25, 5, 1]  # in a flattened [5, 5, 5] array
+_DEGREES = np.sum(POWERS, axis=1)
+_RADIUS = np.array([(4 in powers) + 2.0 * (powers.count(2) == 2) for powers in POWERS])
+_LOWERED = np.tril(np.arange(5)[:, None] - np.arange(5))  # with `_BINOMIALS`, moves moments to the centroid
+_BINOMIALS = np.array([[comb(n, k) for k in range(5)] for n in range(5)], np.float64)
+_BLOCK = 64  # faces or points that go through the vector units together
+_ONES = np.ones(_BLOCK)
 
 # Dunavant's six-point rule, which is exact to degree 4: three barycentric coordinates and a weight each.
-_RULE = np.array(
+_TRIANGLE_RULE = np.array(
     [
         [*np.roll([1 - 2 * a, a, a], shift), weight]
         for a, weight in ((0.445948490915965, 0.223381589678011), (0.091576213509771, 0.109951743655322))
         for shift in range(3)
     ]
 )
-_CENTROID = np.array([[1 / 3, 1 / 3, 1 / 3, 1]])
+_POINT_RULE = np.array([[1.0, 0, 0, 1]])
 _NO_FACES = np.empty((0, 3), np.int64)
 
 
 def fingerprint(shape: Shape | Surface, up: int = 2) -> np.ndarray:
-    """[WIDTH] float32, with the axis `up` turned to z; all zero for a shape with no extent.
+    """[WIDTH] float32, with the axis `up` turned to z. A view that adds nothing, or has no extent, is zero.
 
-    It holds the logarithm of the radius r, where r⁴ is the mean fourth power of the distance from the
-    centroid, the logarithm of area / r² (0 for a cloud), and the central moments `STORED` in units of r.
+    A view holds the logarithm of the radius r, where r⁴ is the mean fourth power of the distance from the
+    centroid, the logarithm of area / r² (0 for a cloud), and the central moments `POWERS` in units of r.
     """
     if isinstance(shape, Mesh):
         shape = Surface(shape)
+    points = np.ascontiguousarray(shape.points if isinstance(shape, Cloud) else shape.vertices, np.float64)
+    if up != 2:
+        points = points @ TO_Z_UP[up].T
+    views = np.zeros((2, VIEW), np.float32)
     if isinstance(shape, Cloud):
-        points, faces, rules = np.ascontiguousarray(shape.points, np.float64), _NO_FACES, (_CENTROID,) * 2
-    else:
-        points, faces, rules = shape.vertices, shape.faces[shape.kept], (_CENTROID, _RULE)
-    origin, turn = points[faces[0, 0] if len(faces) else 0], TO_Z_UP[up].astype(np.float64)
+        views[0] = _view(_moments(points, _NO_FACES, np.arange(len(points)), 0))
+        views[0, AREA] = 0
+        return views.ravel()
+    origin = int(shape.faces[shape.kept[0], 0])
+    distinct = _moments(points, shape.faces, shape.kept, origin)
+    views[0] = _view(distinct)
+    if len(shape.kept) < len(shape.faces):
+        repeats = _moments(points, shape.faces, np.delete(np.arange(len(shape.faces)), shape.kept), origin)
+        views[1] = _view(distinct + repeats) if repeats.any() else 0
+    return views.ravel()
+
+
+def views_of(prints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The [V, VIEW] views in [S, WIDTH] fingerprints that are not zero, and the shape of each."""
+    views = prints.reshape(-1, VIEW)
+    present = np.flatnonzero(views.any(axis=1))
+    return views[present], present // 2
+
+
+def _moments(points: np.ndarray, faces: np.ndarray, rows: np.ndarray, origin: int) -> np.ndarray:
+    """[5, 5, 5] moments up to degree 4 about the point `origin`, of these `rows` of the faces or points."""
+    rule = _TRIANGLE_RULE if len(faces) else _POINT_RULE
+    return _integrate(points, faces, rows, rule, origin).reshape(5, 5, 5, _BLOCK) @ _ONES
+
+
+def _view(moments: np.ndarray) -> np.ndarray:
+    view, mass = np.empty(VIEW), moments[0, 0, 0]
     with np.errstate(all="ignore"):
-        sums = _integrate(points, faces, rules[0], origin, turn, _FACTORS[:3]).sum(axis=1)
-        center = origin + sums[1:] / sums[0] @ turn
-        sums = _integrate(points, faces, rules[1], center, turn, _FACTORS).sum(axis=1)
-        radius = (sums[_RADIUS_4].sum() / sums[0]) ** 0.25
-        area = np.log(sums[0] / radius**2) if len(faces) else 0.0
-        found = np.array([np.log(radius), area, *(sums / sums[0] / radius**_DEGREES)[4:]], np.float32)
-    return found if np.isfinite(found).all() else np.zeros(WIDTH, np.float32)
+        x, y, z = _BINOMIALS * (moments.take(_FIRST) / -mass)[:, None, None] ** _LOWERED
+        central = (x @ (y @ moments @ z.T).reshape(5, 25)).take(_PLACES) / mass
+        radius = (central @ _RADIUS) ** 0.25
+        view[SIZE], view[AREA] = np.log((radius, mass / radius**2))
+        view[MOMENTS] = central / radius**_DEGREES
+    return view if np.isfinite(view).all() else np.zeros(VIEW)
 
 
 @kernel
 def _integrate(
-    points: np.ndarray,
-    faces: np.ndarray,
-    rule: np.ndarray,
-    center: np.ndarray,
-    turn: np.ndarray,
-    factors: np.ndarray,
+    points: np.ndarray, faces: np.ndarray, rows: np.ndarray, rule: np.ndarray, origin: int
 ) -> np.ndarray:
-    """Partial sums [monomials, _BLOCK] over the faces, or without any over the points."""
-    count, corners = (len(faces), 3) if len(faces) else (len(points), 1)
-    sums, terms = np.zeros((len(factors) + 1, _BLOCK)), np.zeros((len(factors) + 1, _BLOCK))
-    at, node, weight = np.zeros((9, _BLOCK)), np.zeros((3, _BLOCK)), np.zeros(_BLOCK)
-    for start in range(0, count, _BLOCK):
-        size = min(_BLOCK, count - start)
+    corners = 3 if len(faces) else 1
+    sums, at, weight = np.zeros(125 * _BLOCK), np.zeros(9 * _BLOCK), np.zeros(_BLOCK)
+    for start in range(0, len(rows), _BLOCK):
+        size = min(_BLOCK, len(rows) - start)
         for i in range(size):
             for corner in range(corners):
-                v = faces[start + i, corner] if corners == 3 else start + i
-                x, y, z = points[v, 0] - center[0], points[v, 1] - center[1], points[v, 2] - center[2]
+                v = faces[rows[start + i], corner] if corners == 3 else rows[start + i]
                 for axis in range(3):
-                    at[3 * corner + axis, i] = turn[axis, 0] * x + turn[axis, 1] * y + turn[axis, 2] * z
+                    at[(3 * corner + axis) * _BLOCK + i] = points[v, axis] - points[origin, axis]
         for i in range(size):
-            ux, uy, uz = at[3, i] - at[0, i], at[4, i] - at[1, i], at[5, i] - at[2, i]
-            vx, vy, vz = at[6, i] - at[0, i], at[7, i] - at[1, i], at[8, i] - at[2, i]
+            ux, uy, uz = _blend(at, i, -1.0, 1.0, 0.0)
+            vx, vy, vz = _blend(at, i, -1.0, 0.0, 1.0)
             x, y, z = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
             weight[i] = 0.5 * np.sqrt(x * x + y * y + z * z) if corners == 3 else 1.0
         for k in range(len(rule)):
-            a, b, c = (rule[k, 0], rule[k, 1], rule[k, 2]) if corners == 3 else (1.0, 0.0, 0.0)
-            for axis in range(3):
-                for i in range(size):
-                    node[axis, i] = a * at[axis, i] + b * at[3 + axis, i] + c * at[6 + axis, i]
-            for i in range(size):
-                terms[0, i] = weight[i] * rule[k, 3]
-                sums[0, i] += terms[0, i]
-            for m in range(len(factors)):
-                lower, factor, term, total = (
-                    terms[factors[m, 0]],
-                    node[factors[m, 1]],
-                    terms[m + 1],
-                    sums[m + 1],
-                )
-                for i in range(size):
-                    term[i] = lower[i] * factor[i]
-                    total[i] += term[i]
+            a, b, c, share = rule[k, 0], rule[k, 1], rule[k, 2], rule[k, 3]
+            for i in range(size):  # vectorised only if the loops inside it have constant lengths
+                x, y, z = _blend(at, i, a, b, c)
+                term = share * weight[i]
+                _add_powers(sums, i, 0, term, y, z)
+                _add_powers(sums, i, 1, term * x, y, z)
+                _add_powers(sums, i, 2, term * x * x, y, z)
+                _add_powers(sums, i, 3, term * x * x * x, y, z)
+                _add_powers(sums, i, 4, term * x * x * x * x, y, z)
     return sums
+
+
+@inner
+def _blend(at: np.ndarray, i: int, a: float, b: float, c: float) -> tuple[float, float, float]:
+    return (
+        a * at[i] + b * at[3 * _BLOCK + i] + c * at[6 * _BLOCK + i],
+        a * at[_BLOCK + i] + b * at[4 * _BLOCK + i] + c * at[7 * _BLOCK + i],
+        a * at[2 * _BLOCK + i] + b * at[5 * _BLOCK + i] + c * at[8 * _BLOCK + i],
+    )
+
+
+@inner
+def _add_powers(sums: np.ndarray, i: int, p: int, term: float, y: float, z: float) -> None:
+    for q in range(5):
+        power = term
+        for r in range(5):
+            if p + q + r < 5:
+                sums[(25 * p + 5 * q + r) * _BLOCK + i] += power
+            power *= z
+        term *= y

@@ -102,7 +102,7 @@ def _training_shapes(weights: Weights, stores: list[Store]) -> np.ndarray:
     """Weights of 0.2.0 list only hashes, which are looked up among the shipped shapes and in `stores`."""
     if "fingerprints" in weights.about:
         return fingerprints.from_text(weights.about["fingerprints"])
-    wanted, shipped = fingerprints.keys(weights.trained_on), fingerprints.shipped_shapes()
+    wanted, shipped = fingerprints.keys(weights.trained_on), fingerprints.shipped_records()
     found = shipped[np.isin(shipped["key"], wanted)]
     for store in stores:
         rows = np.flatnonzero(store.good)
@@ -122,10 +122,9 @@ def _training_shapes(weights: Weights, stores: list[Store]) -> np.ndarray:
 
 def _shapes(store: Store, rows: np.ndarray) -> np.ndarray:
     rows = rows[store.summary["draw"][rows] == 0]
-    prints = _fingerprints(store, rows)
-    return fingerprints.pack(store.summary["hash"][rows], _class_keys(store, rows), prints)[
-        prints.any(axis=1)
-    ]
+    return fingerprints.pack(
+        store.summary["hash"][rows], _class_keys(store, rows), _fingerprints(store, rows)
+    )
 
 
 def _class_keys(store: Store, rows: np.ndarray) -> np.ndarray:
