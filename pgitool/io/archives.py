@@ -33,6 +33,23 @@ def check_unpacked(size: int, stored: int) -> None:
         )
 
 
+def check_members(archive: zipfile.ZipFile, stored: int) -> None:
+    """For a format that is a zip inside, before a library unpacks the whole of it."""
+    check_unpacked(sum(member.file_size for member in archive.infolist()), stored)
+    for member in archive.infolist():
+        _check_readable(member)
+
+
+def _check_readable(member: zipfile.ZipInfo) -> None:
+    if member.flag_bits & _ENCRYPTED:
+        raise ShapeError("needs a password", "unpack the archive first")
+    # zipfile puts no bound on what one read of the other methods may unpack to.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ShapeError("is compressed by another method than deflate", "unpack the archive first")
+    if stat.S_ISLNK(member.external_attr >> 16):
+        raise ShapeError("is a link in the archive", "unpack the archive first")
+
+
 class Archive:
     """A zip's index. An archive that holds just one folder stands for that folder, and takes its name."""
 
@@ -71,13 +88,7 @@ class Archive:
     def open(self, parts: Parts) -> tuple[IO[bytes], zipfile.ZipInfo]:
         if (member := self.member(parts)) is None:
             raise FileNotFoundError(errno.ENOENT, "No such file in the archive")
-        if member.flag_bits & _ENCRYPTED:
-            raise ShapeError("needs a password; unpack the archive first")
-        # zipfile puts no bound on what one read of the other methods may unpack to.
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ShapeError("is compressed by another method than deflate; unpack the archive first")
-        if stat.S_ISLNK(member.external_attr >> 16):
-            raise ShapeError("is a link in the archive; unpack the archive first")
+        _check_readable(member)
         with decoding("zip data"):
             return self._zip.open(member), member
 

@@ -11,6 +11,7 @@ import stat
 import tempfile
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -89,6 +90,18 @@ def seekable(path: Path) -> Path | IO[bytes]:
         _recent.stamp, _recent.file = stamp, file
     _recent.file.seek(0)
     return _recent.file
+
+
+@contextmanager
+def on_disk(path: Path, data: bytes) -> Iterator[Path]:
+    """For a library that needs a name: the path, or a temporary copy of `data`, the file's content."""
+    if not _is_packed(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="pgitool-") as folder:
+        copy = Path(folder, "content")
+        copy.write_bytes(data)
+        yield copy
 
 
 def file_stamp(path: Path) -> tuple[object, ...]:

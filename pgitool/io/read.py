@@ -9,7 +9,7 @@ from pgitool.geometry.shapes import Shape
 from pgitool.io.files import file_bytes
 from pgitool.io.finish import finish
 from pgitool.io.formats import READERS as READERS
-from pgitool.io.formats import find_format, known_suffixes
+from pgitool.io.formats import Format, find_format, known_suffixes
 from pgitool.io.formats.scene import Scene, find_scene
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.problems import blaming, impostor
@@ -42,17 +42,23 @@ def default_up(path: str | Path) -> str:
 
 
 class _File:
-    def __init__(self, reader: ModuleType, path: Path) -> None:
-        self.reader, self.path, self.data = reader, path, file_bytes(path)
+    def __init__(self, known: Format, path: Path) -> None:
+        self.extra, self.reader, self.path, self.data = known.extra, known.load(), path, file_bytes(path)
+        own_opening = self.data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(known.openings)
+        self.problem = None if own_opening else impostor(self.data)
 
     def shape(self, options: ReadOptions) -> Shape:
-        if problem := impostor(self.data):
-            raise ShapeError(problem)
-        return finish(self.reader.read(self.data, self.path, options), options)
+        if self.problem:
+            raise ShapeError(self.problem)
+        try:
+            return finish(self.reader.read(self.data, self.path, options), options)
+        except ImportError as error:
+            fix = f"run `pip install 'pgitool[{self.extra}]'`" if self.extra else "install that library"
+            raise ShapeError(f"needs a library that cannot be imported ({error})", fix) from error
 
     def hash(self) -> str:
         digest = hashlib.sha256(self.data)
-        if hasattr(self.reader, "linked") and not impostor(self.data):
+        if hasattr(self.reader, "linked") and not self.problem:
             for buffer in self.reader.linked(self.data, self.path):
                 digest.update(buffer)
         return digest.hexdigest()
@@ -81,4 +87,4 @@ def _open(path: str | Path, item: int) -> _File | _Item | Scene:
         return _Item(known.load(), path, item)
     if item:
         raise ShapeError(f"holds one shape, so there is no item {item}; ask for item 0")
-    return _File(known.load(), path)
+    return _File(known, path)

@@ -84,7 +84,7 @@ def test_buffers_outside_the_folder_are_refused(saved, refusal):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"extensionsRequired": ["KHR_draco_mesh_compression"]}, "Draco"),
+        ({"extensionsRequired": ["VENDOR_geometry"]}, "requires the extension 'VENDOR_geometry'"),
         ({"extensionsRequired": ["EXT_meshopt_compression"]}, "meshopt"),
         ({"asset": {"version": "1.0"}}, "version 2"),
         ({"nodes": [{"children": [0]}]}, "inside itself"),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgitool.errors import PgiError, ShapeError
+from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.files import without_gz
 from pgitool.plugins import load_plugins, registration
@@ -33,24 +33,23 @@ class Format(NamedTuple):
     module: str
     up: str | None = "z"  # None: each file names its own, which the module's `up_axis(path)` reads
     packed: bool = False
-    extra: str | None = None  # the extra that installs its library
+    extra: str | None = None  # the extra that installs its library, which the module imports as it reads
     openings: tuple[bytes, ...] = ()  # how its files may start, where that marks others as the wrong file
     reader: Reader | None = None  # of a registered format
 
     def load(self) -> ModuleType:
-        try:
-            return _import(f"{__name__}.{self.module}")
-        except ImportError as error:
-            if not self.extra:
-                raise
-            raise ShapeError(
-                f"its library cannot be imported ({error}); run `pip install 'pgitool[{self.extra}]'`"
-            ) from error
+        return _import(f"{__name__}.{self.module}")
 
 
+_VTK = Format("vtk", extra="vtk", openings=(_XML,))
 READERS: dict[str, Format] = {
+    ".3mf": Format("threemf"),
     ".asc": Format("table"),
+    ".bin": Format("raw"),
     ".csv": Format("table"),
+    ".dae": Format("dae", up=None, openings=(_XML,)),
+    ".drc": Format("draco", openings=(b"DRACO",)),
+    ".e57": Format("e57", extra="e57"),
     ".glb": Format("gltf", up="y"),
     ".gltf": Format("gltf", up="y"),
     ".h5": Format("hdf5", packed=True),
@@ -64,10 +63,16 @@ READERS: dict[str, Format] = {
     ".pcd": Format("pcd"),
     ".ply": Format("ply"),
     ".pts": Format("table"),
+    ".ptx": Format("ptx"),
     ".pwn": Format("table"),
+    ".step": Format("step", extra="step"),
     ".stl": Format("stl"),
+    ".stp": Format("step", extra="step"),
     ".tsv": Format("table"),
     ".txt": Format("table"),
+    ".vtk": _VTK,
+    ".vtp": _VTK,
+    ".vtu": _VTK,
     ".xyz": Format("table"),
     ".xyzn": Format("table"),
     ".xyzrgb": Format("table"),

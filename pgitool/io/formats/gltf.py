@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Cloud, Mesh, Shape
-from pgitool.io.checks import checked_indices, make_cloud, make_mesh
-from pgitool.io.formats.gltf_document import Document, Json
+from pgitool.geometry.shapes import Cloud, Shape
+from pgitool.io.assembly import Piece, joined_pieces, placed
+from pgitool.io.checks import checked_indices, make_cloud
+from pgitool.io.formats.gltf_document import DRACO, Document, Json
+from pgitool.io.formats.gltf_materials import Materials
 from pgitool.io.limits import MAX_FACES, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.polygons import fan_triangles, strip_triangles
@@ -30,7 +32,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     with decoding("glTF"), np.errstate(all="ignore"):  # What is not finite is refused at the end.
         scene = _Scene(Document(data, path))
         if parts := scene.parts(_TRIANGLES, _STRIP, _FAN):
-            return _mesh(scene, parts)
+            return joined_pieces([_piece(scene, part) for part in parts])
         if parts := scene.parts(_POINTS):
             return _cloud(scene, parts)
     raise ShapeError("has no triangles or points in its scene; export it again with its geometry")
@@ -43,8 +45,9 @@ def linked(data: bytes, path: Path) -> list[bytes]:
 
 class _Scene:
     def __init__(self, document: Document) -> None:
-        document.refuse_compression(document.root.get("extensionsRequired", ()))
-        self.document = document
+        document.check_extensions()
+        self.document, self.materials = document, Materials(document)
+        self.hidden: set[int] = set()
         self.placed = dict(self._place_nodes())
 
     def _place_nodes(self) -> Iterator[tuple[int, np.ndarray]]:
@@ -66,6 +69,9 @@ class _Scene:
             node = self.document.item("nodes", index)
             matrix = above @ _local_matrix(node)
             yield index, matrix
+            visibility = node.get("extensions", {}).get("KHR_node_visibility", {})
+            if index in self.hidden or not visibility.get("visible", True):
+                self.hidden.update((index, *node.get("children", ())))
             pending += [(child, matrix) for child in reversed(node.get("children", ()))]
 
     def _shown(self) -> Iterator[tuple[Json, np.ndarray]]:
@@ -74,7 +80,7 @@ class _Scene:
                 yield {"mesh": index}, np.eye(4)[None]
         for index, matrix in self.placed.items():
             node = self.document.item("nodes", index)
-            if "mesh" not in node:
+            if "mesh" not in node or index in self.hidden:
                 continue
             copies = node.get("extensions", {}).get("EXT_mesh_gpu_instancing", {}).get("attributes", {})
             moves = {
@@ -94,8 +100,6 @@ class _Scene:
                 if position is None or primitive.get("mode", _TRIANGLES) not in modes:
                     continue
                 accessor = self.document.item("accessors", position)
-                if "bufferView" not in accessor:
-                    self.document.refuse_compression(primitive.get("extensions", ()))
                 indices = self.document.item("accessors", primitive.get("indices", position))
                 vertices += len(matrices) * max(0, accessor["count"])
                 corners += len(matrices) * max(0, indices["count"])
@@ -105,8 +109,9 @@ class _Scene:
         return parts
 
     def positions(self, part: _Part) -> np.ndarray:
-        """World coordinates [instances, V, 3], after default morph weights and skinning."""
+        """The part's own coordinates [V, 3], after default morph weights and skinning."""
         read, attributes = self.document.accessor, part.primitive["attributes"]
+        self.document.unpack(part.primitive)
         points = read(attributes["POSITION"], 3).astype(np.float64)
         weights = part.node.get("weights") or self.document.item("meshes", part.node["mesh"]).get(
             "weights", ()
@@ -116,7 +121,7 @@ class _Scene:
                 points += weight * read(target["POSITION"], 3)
         if "skin" in part.node and "JOINTS_0" in attributes:
             points = self._skinned(points, attributes, self.document.item("skins", part.node["skin"]))
-        return points @ part.matrices[:, :3, :3].mT + part.matrices[:, None, :3, 3]
+        return points
 
     def _skinned(self, points: np.ndarray, attributes: Json, skin: Json) -> np.ndarray:
         read = self.document.accessor
@@ -131,6 +136,14 @@ class _Scene:
                 moved += weight * (np.einsum("vij,vj->vi", matrices[:, :3, :3], points) + matrices[:, :3, 3])
                 total += weight
         return np.where(total > 0, moved / total, points)
+
+    def colors(self, part: _Part, count: int) -> np.ndarray | None:
+        """[V, 3] or [3], as sRGB."""
+        index = part.primitive["attributes"].get("COLOR_0")
+        linear = None if index is None else self.document.accessor(index, 3, 4)
+        return self.materials.of(part.primitive).vertex_colors(
+            linear[:count] if linear is not None and len(linear) >= count else None
+        )
 
     def indices(self, part: _Part, count: int) -> np.ndarray:
         if "indices" not in part.primitive:
@@ -154,39 +167,35 @@ def _local_matrix(node: Json) -> np.ndarray:
     return matrix
 
 
-def _mesh(scene: _Scene, parts: list[_Part]) -> Mesh:
-    vertices, faces, total = [], [], 0
-    for part in parts:
-        points = scene.positions(part)
-        copies, count = points.shape[:2]
-        indices = scene.indices(part, count)
-        mode = part.primitive.get("mode", _TRIANGLES)
-        if mode == _TRIANGLES:
-            triangles = indices[: len(indices) // 3 * 3].reshape(-1, 3)
-        else:
-            triangles = strip_triangles(indices) if mode == _STRIP else fan_triangles(indices)
-        placed = triangles + (total + count * np.arange(copies, dtype=np.int32))[:, None, None]
-        mirrored = np.linalg.det(part.matrices) < 0  # A mirror turns faces inside out.
-        placed[mirrored] = placed[mirrored, :, ::-1]
-        vertices.append(points.reshape(-1, 3))
-        faces.append(placed.reshape(-1, 3))
-        total += copies * count
-    return make_mesh(np.concatenate(vertices), np.concatenate(faces))
+def _piece(scene: _Scene, part: _Part) -> Piece:
+    primitive, points = part.primitive, scene.positions(part)
+    indices = scene.indices(part, len(points))
+    mode = primitive.get("mode", _TRIANGLES)
+    if mode == _TRIANGLES or DRACO in primitive.get("extensions", ()):  # Draco gives strips as triangles.
+        triangles = indices[: len(indices) // 3 * 3].reshape(-1, 3)
+    else:
+        triangles = strip_triangles(indices) if mode == _STRIP else fan_triangles(indices)
+    group = str(part.node.get("name") or f"mesh {part.node['mesh']}")
+    piece = Piece(points, triangles, part.matrices, group, scene.colors(part, len(points)))
+    material = scene.materials.of(primitive)
+    if material.texture and material.coordinates in primitive["attributes"]:
+        uv = material.uv(scene.document.accessor(primitive["attributes"][material.coordinates], 2))
+        return piece._replace(uv=uv.take(triangles, axis=0, mode="clip"), texture=material.texture)
+    return piece
 
 
 def _cloud(scene: _Scene, parts: list[_Part]) -> Cloud:
     points, normals, colors = [], [], []
     for part in parts:
-        attributes, placed = part.primitive["attributes"], scene.positions(part)
-        shown = scene.indices(part, placed.shape[1])
-        points.append(placed[:, shown].reshape(-1, 3))
+        attributes, own = part.primitive["attributes"], scene.positions(part)
+        shown = scene.indices(part, len(own))
+        points.append(placed(own[shown], part.matrices).reshape(-1, 3))
         if "NORMAL" in attributes and np.isfinite(part.matrices).all():
             turned = scene.document.accessor(attributes["NORMAL"], 3) @ np.linalg.pinv(
                 part.matrices[:, :3, :3]
             )
             normals.append(turned[:, shown].reshape(-1, 3))
-        if "COLOR_0" in attributes:
-            color = scene.document.accessor(attributes["COLOR_0"], 3, 4)[shown, :3]
-            colors.append(np.tile(color, (len(placed), 1)))
+        if (color := scene.colors(part, len(own))) is not None:
+            colors.append(np.tile(np.broadcast_to(color, own.shape)[shown], (len(part.matrices), 1)))
     extras = (np.concatenate(pieces) if len(pieces) == len(parts) else None for pieces in (normals, colors))
     return make_cloud(np.concatenate(points), *extras)

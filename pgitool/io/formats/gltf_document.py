@@ -18,11 +18,11 @@ Json = dict[str, Any]
 
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
-_UNDECODED = {
-    "KHR_draco_mesh_compression": "Draco",
-    "EXT_meshopt_compression": "meshopt",
-    "KHR_meshopt_compression": "meshopt",
-}
+DRACO = "KHR_draco_mesh_compression"
+_MESHOPT = ("EXT_meshopt_compression", "KHR_meshopt_compression")
+_READ = (DRACO, "KHR_mesh_quantization", "EXT_mesh_gpu_instancing", "KHR_node_visibility")
+# Families of extensions that cannot change a surface at rest.
+_HARMLESS = ("KHR_materials_", "KHR_texture_", "EXT_texture_", "KHR_lights_", "EXT_lights_", "KHR_animation_")
 
 
 class Document:
@@ -35,6 +35,8 @@ class Document:
         if str(self.root.get("asset", {}).get("version", "2")).partition(".")[0] != "2":
             raise ShapeError("is not glTF version 2; export it as glTF 2.0")
         self._buffers: dict[int, bytes] = {}
+        self._draco: dict[int, Any] = {}  # by buffer view
+        self._unpacked: dict[int, np.ndarray] = {}  # by accessor
 
     def item(self, kind: str, index: int) -> Json:
         items = self.root.get(kind, [])
@@ -42,12 +44,40 @@ class Document:
             raise damaged(f"refers to number {index} of its {len(items)} {kind}")
         return items[index]
 
-    def refuse_compression(self, extensions: Any) -> None:
-        for extension, name in _UNDECODED.items():
-            if extension in extensions:
+    def check_extensions(self) -> None:
+        """A required extension may change what the file shows, so it cannot be ignored."""
+        for name in self.root.get("extensionsRequired", ()):
+            if name in _MESHOPT:
                 raise ShapeError(
-                    f"uses {name} compression ({extension}), which is not read; export it without compression"
+                    f"uses meshopt compression ({name}), which is not read", "export it without compression"
                 )
+            if name not in _READ and not name.startswith(_HARMLESS):
+                raise ShapeError(
+                    f"requires the extension {name[:80]!r}, which is not read", "export it without"
+                )
+
+    def unpack(self, primitive: Json) -> None:
+        """If the primitive is compressed with Draco, make its accessors give the decoded values."""
+        self._unpacked = {}
+        if not (packed := primitive.get("extensions", {}).get(DRACO)):
+            return
+        from pgitool.io.formats import draco
+
+        view = packed["bufferView"]
+        if view not in self._draco:
+            self._draco[view] = draco.decode(self._view_bytes(view))
+        decoded = self._draco[view]
+        arrays = {found["unique_id"]: found["data"] for found in decoded.attributes}
+        for name, number in packed["attributes"].items():
+            self._unpacked[primitive["attributes"][name]] = arrays[number]
+        if "indices" in primitive and hasattr(decoded, "faces"):
+            self._unpacked[primitive["indices"]] = decoded.faces.reshape(-1, 1)
+
+    def image(self, index: int) -> bytes:
+        image = self.item("images", index)
+        return (
+            self._resource(image["uri"], "image") if "uri" in image else self._view_bytes(image["bufferView"])
+        )
 
     def buffer_uris(self) -> list[str]:
         """Those of the buffers that are files of their own."""
@@ -55,7 +85,7 @@ class Document:
         return [uri for uri in dict.fromkeys(uris) if not uri.startswith("data:")]
 
     def linked(self) -> list[bytes]:
-        return [self._external(uri) for uri in self.buffer_uris()]
+        return [self._resource(uri) for uri in self.buffer_uris()]
 
     def accessor(self, index: int, *widths: int) -> np.ndarray:
         """An accessor's values as [count, width], where width is one of `widths`."""
@@ -65,7 +95,11 @@ class Document:
         if width not in widths:
             raise damaged(f"has accessor {index} of type {accessor['type']}, which does not suit its use")
         check_limit(count, 3 * MAX_POINTS, "values in one accessor")
-        if "bufferView" in accessor:
+        if index in self._unpacked:
+            values = self._unpacked[index].reshape(len(self._unpacked[index]), width)
+            if len(values) > 2 * count:  # Limits were checked on the declared count.
+                raise damaged(f"has more compressed values than accessor {index} declares")
+        elif "bufferView" in accessor:
             values = self._view(accessor, count, width, dtype)
         elif count > self.size * MAX_EXPANSION:
             raise damaged(f"declares {count:,} values in accessor {index} and stores none")
@@ -91,19 +125,20 @@ class Document:
         check_complete(len(buffer), start + length, "buffer bytes")
         return np.ndarray((count, width), dtype, buffer, start + offset, (stride, dtype.itemsize))
 
+    def _view_bytes(self, index: int) -> bytes:
+        length = self.item("bufferViews", index)["byteLength"]
+        return self._view({"bufferView": index}, 1, length, np.dtype("u1")).tobytes()
+
     def _buffer(self, index: int) -> bytes:
         if index not in self._buffers:
             uri = self.item("buffers", index).get("uri")
-            if uri is None:
-                self._buffers[index] = self.embedded
-            elif uri.startswith("data:"):
-                self._buffers[index] = base64.b64decode(unquote(uri.partition(",")[2]))
-            else:
-                self._buffers[index] = self._external(uri)
+            self._buffers[index] = self.embedded if uri is None else self._resource(uri)
         return self._buffers[index]
 
-    def _external(self, uri: str) -> bytes:
-        return linked_bytes(self.path, unquote(uri), "buffer")
+    def _resource(self, uri: str, what: str = "buffer") -> bytes:
+        if uri.startswith("data:"):
+            return base64.b64decode(unquote(uri.partition(",")[2]))
+        return linked_bytes(self.path, unquote(uri), what)
 
 
 def buffer_files(path: Path) -> set[Path]:

@@ -1,0 +1,147 @@
+"""One shape from what a library or a scene gives: placed pieces of mesh, posed scans, or named arrays."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pgitool.errors import ShapeError
+from pgitool.geometry.shapes import Cloud, Fields, Mesh, Shape, Texture, Textures
+from pgitool.io.checks import color_bytes, make_cloud, make_mesh
+from pgitool.io.limits import MAX_FACES, MAX_POINTS, check_limit
+
+MAX_PLACEMENTS = 1_000_000  # of meshes and groups in a scene whose groups may be used many times
+
+
+class Piece(NamedTuple):
+    """Triangles of one material, and the places where a scene shows them."""
+
+    points: np.ndarray  # [V, 3]
+    triangles: np.ndarray  # [F, 3] int32, known to lie within `points`
+    matrices: np.ndarray  # [instances, 4, 4]
+    group: str = ""
+    colors: np.ndarray | None = None  # [V, 3] or [3], uint8 sRGB
+    uv: np.ndarray | None = None  # [F, 3, 2], where there is a texture
+    texture: Texture | None = None
+
+
+class Scan(NamedTuple):
+    """What a scanner measured from one position, in its own coordinates."""
+
+    points: np.ndarray  # [P, 3]
+    missing: np.ndarray  # [P], set where there was no return
+    pose: np.ndarray  # [4, 4]
+    fields: Fields
+    colors: np.ndarray | None = None
+    normals: np.ndarray | None = None
+
+
+def placed(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Points [V, 3] moved by matrices [..., 4, 4], as [..., V, 3]."""
+    moved = np.asarray(points, np.float64) @ matrices[..., :3, :3].mT
+    moved += matrices[..., None, :3, 3]
+    return moved
+
+
+def joined_pieces(pieces: Sequence[Piece]) -> Mesh:
+    """The mesh of all instances of all pieces. Their groups become the face field `groups`."""
+    vertex_counts = [len(piece.matrices) * len(piece.points) for piece in pieces]
+    face_counts = [len(piece.matrices) * len(piece.triangles) for piece in pieces]
+    check_limit(sum(vertex_counts), MAX_POINTS, "vertices")
+    check_limit(sum(face_counts), MAX_FACES, "faces")
+    if not sum(face_counts):
+        raise ShapeError("has no triangles in its scene", "export it again with its geometry")
+    images = {id(piece.texture): piece.texture for piece in pieces if piece.texture}
+    vertices = np.empty((sum(vertex_counts), 3))
+    faces = np.empty((sum(face_counts), 3), np.int32)
+    colors = np.full(vertices.shape, 255, np.uint8) if any(p.colors is not None for p in pieces) else None
+    uv = np.zeros((len(faces), 3, 2), np.float32) if images else None
+    vertex = face = 0
+    for piece, vertex_count, face_count in zip(pieces, vertex_counts, face_counts, strict=True):
+        copies, count = len(piece.matrices), len(piece.points)
+        rows, face_rows = slice(vertex, vertex + vertex_count), slice(face, face + face_count)
+        mirrored = np.flatnonzero(np.linalg.det(piece.matrices) < 0)  # A mirror turns faces inside out.
+        vertices[rows] = placed(piece.points, piece.matrices).reshape(-1, 3)
+        firsts = vertex + count * np.arange(copies, dtype=np.int32)
+        _set_corners(faces[face_rows], piece.triangles + firsts[:, None, None], mirrored)
+        if colors is not None and piece.colors is not None:
+            colors[rows].reshape(copies, count, 3)[:] = piece.colors
+        if uv is not None and piece.uv is not None:
+            _set_corners(uv[face_rows], np.broadcast_to(piece.uv, (copies, *piece.uv.shape)), mirrored)
+        vertex, face = rows.stop, face_rows.stop
+    mesh = replace(make_mesh(vertices, faces), colors=colors)
+    if uv is not None:
+        numbers = {key: number for number, key in enumerate(images)}
+        image = np.repeat(np.array([numbers.get(id(p.texture), -1) for p in pieces], np.int32), face_counts)
+        mesh = replace(mesh, textures=Textures(np.nan_to_num(uv, copy=False), image, list(images.values())))
+    groups = {name: number for number, name in enumerate(dict.fromkeys(piece.group for piece in pieces))}
+    if len(groups) == 1:
+        return mesh
+    column = np.repeat(np.array([groups[piece.group] for piece in pieces], np.int32), face_counts)
+    return replace(mesh, face_fields={"groups": column}, value_names={"groups": dict(enumerate(groups))})
+
+
+def _set_corners(target: np.ndarray, values: np.ndarray, mirrored: np.ndarray) -> None:
+    """Copy values [instances, F, 3, ...], with the corners of mirrored instances reversed."""
+    target = target.reshape(values.shape)
+    target[:] = values
+    if len(mirrored):
+        target[mirrored] = values[mirrored, :, ::-1]
+
+
+def joined_scans(scans: Sequence[Scan]) -> Cloud:
+    """The scans in world coordinates. Several are told apart by the field `scan`."""
+    if not scans:
+        raise ShapeError("holds no points", "export it again with its scans")
+    counts = [len(scan.points) for scan in scans]
+
+    def column(arrays: list[np.ndarray | None]) -> np.ndarray | None:
+        """Scans that lack it get zeros."""
+        like = next((array for array in arrays if array is not None), None)
+        if like is None or len(arrays) == 1:
+            return like
+        pairs = zip(arrays, counts, strict=True)
+        return np.concatenate(
+            [np.zeros((n, *like.shape[1:]), like.dtype) if a is None else a for a, n in pairs]
+        )
+
+    names = dict.fromkeys(name for scan in scans for name in scan.fields)
+    fields = {
+        name: found for name in names if (found := column([s.fields.get(name) for s in scans])) is not None
+    }
+    if len(scans) > 1:
+        fields["scan"] = np.repeat(np.arange(len(scans), dtype=np.int32), counts)
+    with np.errstate(all="ignore"):  # What is not finite is dropped.
+        points = column([placed(scan.points, scan.pose) for scan in scans])
+        normals = column([None if s.normals is None else s.normals @ s.pose[:3, :3].T for s in scans])
+    assert points is not None
+    missing = np.flatnonzero(np.concatenate([scan.missing for scan in scans]))
+    points[missing] = np.nan
+    cloud = make_cloud(points, normals, column([scan.colors for scan in scans]), fields)
+    dropped = {"without a return": len(missing), "not finite": len(points) - len(cloud.points) - len(missing)}
+    return replace(cloud, dropped={cause: count for cause, count in dropped.items() if count})
+
+
+def array_shape(
+    points: np.ndarray,
+    corners: np.ndarray | None,
+    sizes: np.ndarray | None,
+    normals: np.ndarray | None,
+    colors: np.ndarray | None,
+    arrays: Fields,
+) -> Shape:
+    """A mesh if there are `corners`, otherwise a cloud, with `arrays` of one row per point as its fields."""
+    colors = colors[:, :3] if colors is not None and colors.shape[1] >= 3 else None
+    if corners is None or not len(corners):
+        return make_cloud(points, normals, colors, array_fields(arrays))
+    return replace(make_mesh(points, corners, sizes), colors=color_bytes(colors), fields=array_fields(arrays))
+
+
+def array_fields(arrays: Fields) -> Fields:
+    """Arrays [N] or [N, K] as columns. Those of a vector are called `name_0`, `name_1` and so on."""
+    fields = {}
+    for name, values in arrays.items():
+        columns = values.reshape(len(values), -1).T
+        fields |= {f"{name}_{at}" if len(columns) > 1 else name: column for at, column in enumerate(columns)}
+    return fields

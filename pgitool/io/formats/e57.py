@@ -1,0 +1,106 @@
+"""E57: every scan of the file, moved by its pose, through libE57Format as pye57 wraps it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from pgitool.geometry.shapes import Fields, Shape
+from pgitool.io.assembly import Scan, joined_scans
+from pgitool.io.files import on_disk
+from pgitool.io.limits import MAX_EXPANSION, MAX_POINTS, check_limit
+from pgitool.io.options import ReadOptions
+from pgitool.io.problems import check_complete, damaged, decoding
+
+_CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")
+_SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
+_COLORS = ("colorRed", "colorGreen", "colorBlue")
+_NORMALS = ("nor:normalX", "nor:normalY", "nor:normalZ")
+
+
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+    from pye57 import libe57
+
+    with on_disk(path, data) as file, decoding("E57"), np.errstate(all="ignore"):
+        image = libe57.ImageFile(os.fsencode(file), "r")
+        try:
+            listed = image.root()["data3D"]
+            nodes = [listed[at] for at in range(len(listed))]
+            total = sum(max(0, node["points"].childCount()) for node in nodes)
+            check_limit(total, MAX_POINTS, "points")
+            if total > len(data) * MAX_EXPANSION:
+                raise damaged(f"declares {total:,} points, which is more than the file holds")
+            return joined_scans([_scan(image, node) for node in nodes if node["points"].childCount()])
+        finally:
+            image.close()
+
+
+def _scan(image: Any, node: Any) -> Scan:
+    fields, limits = _columns(image, node["points"])
+    points, state = _take(fields, _CARTESIAN), "cartesianInvalidState"
+    if points is None:
+        distance, azimuth, elevation = (fields.pop(name).astype(np.float64) for name in _SPHERICAL)
+        level, state = distance * np.cos(elevation), "sphericalInvalidState"
+        points = np.array([level * np.cos(azimuth), level * np.sin(azimuth), distance * np.sin(elevation)]).T
+    missing = fields.pop(state, np.zeros(len(points), bool)) != 0
+    zero = points[:, 0] == 0
+    zero[zero] = ~points[zero].any(axis=1)
+    if np.count_nonzero(zero) > 1:  # Some scanners' grids mark no return in this way alone.
+        missing |= zero
+    if (colors := _take(fields, _COLORS)) is not None:
+        low, high = (
+            np.array([_number(node, f"colorLimits/{name}{end}", limits[name][at]) for name in _COLORS])
+            for at, end in enumerate(("Minimum", "Maximum"))
+        )
+        # Some writers declare no limits, or 16-bit ones for bytes. Then the values show their own range.
+        if (high > low).all() and 255 < colors.max() <= high.max() <= 2**32:
+            colors = np.rint((colors - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
+    pose = np.eye(4)
+    turn = [_number(node, f"pose/rotation/{axis}", 0) for axis in "xyzw"]
+    pose[:3, :3] = Rotation.from_quat(turn if any(turn) else (0, 0, 0, 1)).as_matrix()
+    pose[:3, 3] = [_number(node, f"pose/translation/{axis}", 0) for axis in "xyz"]
+    return Scan(points, missing, pose, fields, colors, _take(fields, _NORMALS))
+
+
+def _columns(image: Any, records: Any) -> tuple[Fields, dict[str, tuple[float, float]]]:
+    """Every numeric field, and the range that it declares. pye57's own readers keep only some."""
+    from pye57 import libe57
+
+    prototype, count = libe57.StructureNode(records.prototype()), records.childCount()
+    fields, limits, buffers = {}, {}, libe57.VectorSourceDestBuffer()
+    for field in (prototype[at] for at in range(prototype.childCount())):
+        if isinstance(field, libe57.IntegerNode):
+            fitting = (
+                t for t in "BbHh" if np.iinfo(t).min <= field.minimum() <= field.maximum() <= np.iinfo(t).max
+            )
+            kind = next(fitting, "q")
+        elif isinstance(field, libe57.FloatNode | libe57.ScaledIntegerNode):
+            kind = (
+                "f" if isinstance(field, libe57.FloatNode) and field.precision() == libe57.E57_SINGLE else "d"
+            )
+        else:
+            continue
+        name = field.elementName()
+        fields[name], limits[name] = np.empty(count, kind), (field.minimum(), field.maximum())
+        buffers.append(libe57.SourceDestBuffer(image, name, fields[name], count, True, True))
+    reader = records.reader(buffers)
+    try:
+        check_complete(reader.read(), count, "points")
+    finally:
+        reader.close()
+    return fields, limits
+
+
+def _take(fields: Fields, names: tuple[str, ...]) -> np.ndarray | None:
+    """Three of the fields as [P, 3], which are then no longer among them."""
+    return np.array([fields.pop(name) for name in names]).T if set(names) <= set(fields) else None
+
+
+def _number(node: Any, path: str, default: float) -> float:
+    for name in path.split("/"):
+        if not node.isDefined(name):
+            return default
+        node = node[name]
+    return node.scaledValue() if hasattr(node, "scaledValue") else node.value()

@@ -1,0 +1,143 @@
+"""VTK's legacy and XML files, through VTK itself: polygons, points, or the outside of a grid of cells."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pgitool.errors import ShapeError
+from pgitool.geometry.shapes import Fields, Mesh, Shape
+from pgitool.io.assembly import array_fields, array_shape
+from pgitool.io.checks import color_bytes
+from pgitool.io.isolated import isolated
+from pgitool.io.limits import MAX_EXPANSION, MAX_FACES, MAX_POINTS, check_limit
+from pgitool.io.options import ReadOptions
+from pgitool.io.problems import damaged
+
+_HEAD = 4096
+_COUNTS = re.compile(rb'(?:NumberOf(?:Points|Verts|Lines|Strips|Polys|Cells)\s*=\s*["\']|\nPOINTS)\s*(\d+)')
+
+
+def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+    for count in map(int, _COUNTS.findall(data, 0, _HEAD)):
+        check_limit(count, min(MAX_POINTS, MAX_FACES), "points or cells")
+        if count > len(data) * MAX_EXPANSION:
+            raise damaged(f"declares {count:,} points or cells, which is more than the file holds")
+    points, corners, sizes, (normals, colors, arrays), (_, face_colors, face_arrays) = isolated(
+        "VTK", _arrays, data
+    )
+    shape = array_shape(points, corners, sizes, normals, colors, arrays)
+    if not isinstance(shape, Mesh):
+        return shape
+    rows = slice(None) if shape.listed is None else shape.listed.rows
+    return replace(
+        shape,
+        face_colors=None if face_colors is None else color_bytes(face_colors[rows, :3]),
+        face_fields={name: values[rows] for name, values in array_fields(face_arrays).items()},
+    )
+
+
+def _arrays(data: bytes) -> tuple[Any, ...]:
+    from vtkmodules.util.numpy_support import vtk_to_numpy
+    from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
+
+    messages = vtkStringOutputWindow()  # Readers raise nothing, and return what they have read so far.
+    vtkOutputWindow.SetInstance(messages)
+    found = _parsed(data)
+    if text := messages.GetOutput():
+        raise ValueError(
+            re.sub(r"(?s)^.*?line \d+\s+(\w+ \(\w+\): )?", "", str(text), count=1).splitlines()[0]
+        )
+    surface = _surface(found)
+    polygons, count = surface.GetPolys(), surface.GetNumberOfPoints()
+    if not count:
+        raise ShapeError("holds no points", "export it again")
+    offsets = vtk_to_numpy(polygons.GetOffsetsArray())
+    corners, sizes = vtk_to_numpy(polygons.GetConnectivityArray()), np.diff(offsets).astype(np.int32)
+    if len(sizes) and (offsets[0] or offsets[-1] != len(corners) or sizes.min() < 0):
+        raise damaged("has polygons whose sizes do not add up to their corners")
+    first = surface.GetNumberOfVerts() + surface.GetNumberOfLines()
+    return (
+        vtk_to_numpy(surface.GetPoints().GetData()),
+        corners,
+        sizes,
+        _attributes(surface.GetPointData(), count, slice(None)),
+        _attributes(surface.GetCellData(), surface.GetNumberOfCells(), slice(first, first + len(sizes))),
+    )
+
+
+def _parsed(data: bytes) -> Any:
+    from vtkmodules.vtkCommonCore import vtkCharArray
+    from vtkmodules.vtkIOLegacy import vtkDataSetReader
+    from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLUnstructuredGridReader
+
+    head = data[:_HEAD]
+    reader: Any
+    if b"<VTKFile" not in head:
+        reader = vtkDataSetReader()
+        for kind in ("Scalars", "Vectors", "Normals", "ColorScalars", "Fields"):
+            getattr(reader, f"ReadAll{kind}On")()
+    else:
+        reader = vtkXMLUnstructuredGridReader() if b"UnstructuredGrid" in head else vtkXMLPolyDataReader()
+    content: Any = vtkCharArray()
+    content.SetVoidArray(data, len(data), 1)
+    reader.SetInputArray(content)
+    reader.ReadFromInputStringOn()
+    reader.Update()
+    return reader.GetOutput()
+
+
+def _surface(found: Any) -> Any:
+    """As polygonal data without strips."""
+    if found is None or not found.IsA("vtkPointSet"):
+        raise ShapeError(
+            "holds a voxel grid or other data, not a shape", "export its surface as polygonal data"
+        )
+    if not found.IsA("vtkPolyData"):
+        from vtkmodules.vtkFiltersGeometry import vtkDataSetSurfaceFilter
+
+        surface = _filtered(vtkDataSetSurfaceFilter(), found)
+        if not surface.GetNumberOfPolys() + surface.GetNumberOfStrips():  # The filter drops unused points.
+            surface.Initialize()
+            surface.SetPoints(found.GetPoints())
+            surface.GetPointData().ShallowCopy(found.GetPointData())
+        found = surface
+    if not found.GetNumberOfStrips():
+        return found
+    from vtkmodules.vtkFiltersCore import vtkTriangleFilter
+
+    return _filtered(vtkTriangleFilter(), found)
+
+
+def _filtered(algorithm: Any, found: Any) -> Any:
+    algorithm.SetInputData(found)
+    algorithm.Update()
+    return algorithm.GetOutput()
+
+
+def _attributes(table: Any, count: int, rows: slice) -> tuple[np.ndarray | None, np.ndarray | None, Fields]:
+    """The normals, colours and other numeric arrays of points or cells."""
+    from vtkmodules.util.numpy_support import vtk_to_numpy
+
+    normals, colors, arrays = None, None, {}
+    for at in range(table.GetNumberOfArrays()):
+        array = table.GetArray(at)
+        if array is None or array.IsA("vtkBitArray") or array.GetNumberOfTuples() != count:
+            continue
+        values, name = vtk_to_numpy(array)[rows], str(array.GetName() or f"array_{at}")
+        width = array.GetNumberOfComponents()
+        if not len(values):
+            continue
+        if width == 3 and normals is None and (array is table.GetNormals() or name.lower() == "normals"):
+            normals = values
+        elif (
+            width in (3, 4)
+            and colors is None
+            and (values.dtype == np.uint8 or re.match("(?i)rgb|colou?r", name))
+        ):
+            colors = values
+        else:
+            arrays[name] = values
+    return normals, colors, arrays
