@@ -54,11 +54,16 @@ def linked_path(path: Path, name: str) -> Path:
 
 
 def linked_bytes(path: Path, name: str, what: str = "linked file") -> bytes:
-    """A buffer, material or image that the file at `path` refers to. It must lie in that file's folder."""
+    """A buffer, material or texture that the file at `path` refers to. It must lie in that file's folder.
+
+    A texture may also lie under the folder above, as in ShapeNet.
+    """
     try:
         target = (path.parent / name.replace("\\", "/")).resolve()
         # Caches link each file of a model into one folder of blobs, so the real file's folder counts too.
-        homes = (path.parent.resolve(), path.resolve().parent)
+        homes = [path.parent.resolve(), path.resolve().parent]
+        if what == "texture":
+            homes.append(homes[0].parent)
         if re.match(r"[A-Za-z][\w+.-]*:|[/\\]", name) or not any(
             target.is_relative_to(home) for home in homes
         ):

@@ -40,7 +40,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     @cache
     def texture(name: str) -> Texture | None:
         with suppress(ShapeError):  # Models often come without their images.
-            return Texture(linked_bytes(path, unquote(name)))
+            return Texture(linked_bytes(path, unquote(name), "texture"))
         return None
 
     class Document(collada.Collada):

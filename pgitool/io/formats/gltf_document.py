@@ -76,7 +76,9 @@ class Document:
     def image(self, index: int) -> bytes:
         image = self.item("images", index)
         return (
-            self._resource(image["uri"], "image") if "uri" in image else self._view_bytes(image["bufferView"])
+            self._resource(image["uri"], "texture")
+            if "uri" in image
+            else self._view_bytes(image["bufferView"])
         )
 
     def buffer_uris(self) -> list[str]:
