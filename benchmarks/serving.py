@@ -9,9 +9,10 @@ import torch
 import pgitool
 from benchmarks.common import Result
 from pgitool.memory import keep_freed_memory
-from pgitool.tasks.cls.settings import resolve_settings
+from pgitool.tasks.cls.settings import ClsOptions
 from pgitool.tasks.cls.train import Classification
-from pgitool.training.stepper import Schedule, Stepper
+from pgitool.training.stepper import Stepper
+from pgitool.training.trainer import new_task
 
 
 def run(data):
@@ -21,8 +22,8 @@ def run(data):
         store = pgitool.open_store(f"{scratch}/s.zarr")
         for resolution in (32, 128):
             pgitool.encode(store, resolution=resolution)
-            task = Classification(store, *resolve_settings(store))
-            stepper, serving, stepping = Stepper(task, Schedule(1), torch.device("cpu")), [], []
+            task = new_task(Classification, store, ClsOptions())[0]
+            stepper, serving, stepping = Stepper(task, torch.device("cpu")), [], []
             for epoch in range(3):
                 began = time.perf_counter()
                 for batch in task.batches(np.random.default_rng(epoch)):

@@ -2,12 +2,14 @@ from . import layers as layers
 from .api import Pgi as Pgi
 from .api import embed_points as embed_points
 from .api import encode_points as encode_points
+from .api import load as load
 from .api import sample_mesh as sample_mesh
 from .api import upsample_points as upsample_points
 from .data.augment import Augmentation as Augmentation
 from .data.dataset import PgiDataset as PgiDataset
 from .data.dataset import PointDataset as PointDataset
 from .data.stream import PgiStream as PgiStream
+from .encoders import register_encoder as register_encoder
 from .errors import PgiError as PgiError
 from .geometry.layout import grid_layout as grid_layout
 from .geometry.sampling import sample_shape as sample_shape
@@ -16,6 +18,7 @@ from .geometry.shapes import Mesh as Mesh
 from .io.read import read_shape as read_shape
 from .io.write import write_cloud as write_cloud
 from .json_schemas import schema as schema
+from .models.registry import register_model as register_model
 from .pipeline.encode import encode as encode
 from .pipeline.sample import sample as sample
 from .store.inspect import info as info

@@ -1,22 +1,35 @@
-"""Sampling, encoding and upsampling for one shape held in arrays, with no store."""
+"""Sampling, encoding, upsampling and prediction for shapes held in memory, with no store."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgitool.encoders import load_encoder
+from pgitool.encoders import Encoder, WeightsLike, makes_vectors
 from pgitool.errors import PgiError, ShapeError
 from pgitool.geometry.frames import TO_Z_UP, normalise, upright
-from pgitool.geometry.layout import require_room, smallest_side
 from pgitool.geometry.sampling import Sample, sample_shape
-from pgitool.geometry.shapes import Mesh
+from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.geometry.validate import ShapeLike, as_cloud, as_mesh, as_shape
 from pgitool.io.problems import blaming
 from pgitool.io.read import read_shape
-from pgitool.settings import AXES, MAX_POINTS, MIN_POINTS, Encoding, Sampling, check_choice, check_range
+from pgitool.settings import AXES, MAX_POINTS, MIN_POINTS, Sampling, check_choice, check_range
+
+if TYPE_CHECKING:
+    from pgitool.models.registry import ModelLike
 
 PathLike = str | os.PathLike[str]
+
+TRAINED = {
+    "cls": "pgitool.tasks.cls.predict:Classifier",
+    "seg": "pgitool.tasks.seg.segmenter:Segmenter",
+    "pu": "pgitool.tasks.pu.models:TrainedUpsampler",
+    "paranet": "pgitool.tasks.paranet:Unfolding",
+}
 
 
 @dataclass(frozen=True)
@@ -34,121 +47,102 @@ class Pgi:
         """The image as `PgiDataset` would serve it: [3, M, M], turned to z up."""
         return np.ascontiguousarray((self.image @ TO_Z_UP[AXES.index(self.up)].T).transpose(2, 0, 1))
 
+    @property
+    def points(self) -> np.ndarray:
+        """The [P, 3] points that have a pixel, in their order and their own coordinates."""
+        pixels = np.unique(self.index, return_index=True)[1]
+        return self.image.reshape(-1, 3)[pixels].astype(np.float64) * self.scale + self.center
+
+
+def load(run: PathLike, *, model: "ModelLike" = None, device: str | None = None) -> Any:
+    """The trained network of a run, its folder or its weights file, with its `module` and `predict`.
+
+    A run never imports code by itself, so `model` names a network of your own again.
+    """
+    from pgitool.training.runs import Run  # these need torch
+    from pgitool.weights.files import Weights
+
+    if not isinstance(run, str | os.PathLike):
+        raise PgiError(f"run must be a run, its folder or its weights file, not {type(run).__name__}")
+    task = Weights.read(run).about.get("task") if Path(run).is_file() else Run(run).task
+    if task not in TRAINED:
+        raise PgiError(f"{os.fspath(run)} holds no weights that `pgitool train` made", "name a finished run")
+    return resolve_name(TRAINED[task])(run, model, device)
+
 
 def sample_mesh(
-    mesh: PathLike | ArrayLike,
+    mesh: PathLike | ShapeLike,
     faces: ArrayLike | None = None,
     *,
     points: int = 1024,
     method: str = "poisson",
     seed: int = 0,
 ) -> Sample:
-    """Sample a file, or [V, 3] vertices and [F, 3] `faces`, in its own coordinates, as `sample` would."""
+    """Sample a file, a shape, or [V, 3] vertices and [F, 3] `faces`, as `sample` would."""
     Sampling(points, method, seed=seed)  # checks them
     if isinstance(mesh, str | os.PathLike):
         if faces is not None:
-            raise PgiError("a file has its own faces; give a file alone, or vertices and faces")
-        path = os.fspath(mesh)
-        shape = read_shape(path)
-        with blaming(path):
-            return sample_shape(shape, points, method, (seed, 0))
-    if faces is None:
-        raise ShapeError("vertices need their faces; to thin a cloud, call sample_shape(Cloud(points))")
-    vertices, corners = _triples(mesh, "vertices"), _triples(faces, "faces")
-    if (corners % 1).any():
-        raise ShapeError("faces must hold whole numbers, which are rows of the vertices")
-    triangles = corners.clip(-1, len(vertices)).astype(np.int64)  # what is out of range stays so
-    return sample_shape(Mesh(vertices, triangles), points, method, (seed, 0))
+            raise PgiError("a file has its own faces", "give a file alone, or vertices and faces")
+        with blaming(os.fspath(mesh)):
+            return sample_shape(read_shape(os.fspath(mesh)), points, method, (seed, 0))
+    if faces is None and not hasattr(mesh, "points") and not hasattr(mesh, "vertices"):
+        raise ShapeError("vertices need their faces", "to thin a cloud, call sample_shape(points)")
+    return sample_shape(as_shape(mesh) if faces is None else as_mesh(mesh, faces), points, method, (seed, 0))
 
 
 def encode_points(
-    points: ArrayLike,
+    points: ShapeLike,
     mode: str = "direct",
     *,
     resolution: int | None = None,
     resample: str = "lossless",
-    weights: PathLike | None = None,
+    weights: "WeightsLike | None" = None,
     up: str = "z",
     seed: int = 0,
     device: str | None = None,
 ) -> Pgi:
-    """The image of [P, 3] points in any coordinates, as `encode` would make it."""
-    if hasattr(load_encoder(mode), "width"):
-        raise PgiError(f"`{mode}` makes a vector, not an image; call embed_points")
-    xyz, center, scale = _normalised(points)
-    encoding = Encoding(mode, smallest_side(len(xyz)) if resolution is None else resolution, resample, seed)
-    if resample == "lossless":
-        require_room(len(xyz), encoding.resolution)
-    index = _encode(xyz, None, up, encoding, weights, device)
+    """The image of [P, 3] points in any coordinates, as `encode` would make it. A mesh is sampled first."""
+    if makes_vectors(mode):
+        raise PgiError(f"`{mode}` makes a vector, not an image", "call embed_points")
+    xyz, center, scale = normalise((cloud := _cloud(points, up)).points)
+    options: dict[str, Any] = {"resolution": resolution, "resample": resample, "seed": seed}
+    encoder = Encoder.new(mode, len(xyz), **options, weights=weights, device=device)
+    index = encoder([upright(xyz, cloud.normals, AXES.index(up))])[0][0]
     return Pgi(xyz[index], index, center, scale, up)
 
 
 def embed_points(
-    points: ArrayLike,
+    points: ShapeLike,
     normals: ArrayLike | None = None,
     *,
-    weights: PathLike | None = None,
+    mode: str = "pe-net",
+    weights: "WeightsLike | None" = None,
     up: str = "z",
     device: str | None = None,
 ) -> np.ndarray:
-    """The PE-Net vector of [P, 3] points in any coordinates, as `encode --mode pe-net` would make it."""
-    xyz = _normalised(points)[0]
-    directions = np.zeros_like(xyz) if normals is None else _triples(normals, "normals")
-    if len(directions) != len(xyz):
-        raise ShapeError(f"there are {len(directions)} normals for {len(xyz)} points; give one for each")
-    directions = directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-30)
-    return _encode(xyz, directions, up, Encoding("pe-net", width=1), weights, device)
+    """The vector of [P, 3] points in any coordinates, as `encode` would make it. A mesh is sampled first."""
+    if not makes_vectors(mode):
+        raise PgiError(f"`{mode}` makes an image, not a vector", "call encode_points")
+    cloud = _cloud(points, up)
+    if normals is not None:
+        cloud = as_cloud(replace(cloud, normals=normals))  # type: ignore[arg-type]
+    encoder = Encoder.new(mode, len(cloud.points), weights=weights, device=device)
+    return encoder([upright(normalise(cloud.points)[0], cloud.normals, AXES.index(up))])[0][0]
 
 
 def upsample_points(
-    points: ArrayLike, ratio: float = 4, *, run: PathLike | None = None, device: str | None = None
+    points: ShapeLike, ratio: float = 4, *, run: PathLike | None = None, device: str | None = None
 ) -> np.ndarray:
     """`ratio` times as many points as the [P, 3] `points`, in float64 and in the same coordinates."""
-    given = _triples(points, "points")
-    from pgitool.tasks.pu.models import load_upsampler  # these need torch
-    from pgitool.tasks.pu.upsample import upsample_cloud
+    cloud = as_cloud(points)
+    from pgitool.tasks.pu.models import load_upsampler  # this needs torch
 
-    return upsample_cloud(given, ratio, load_upsampler(run, device=device)).points
-
-
-def _triples(values: ArrayLike, what: str) -> np.ndarray:
-    """`values` as finite [rows, 3] float64."""
-    try:
-        array = np.asarray(values)
-    except (ValueError, TypeError, RuntimeError) as error:  # ragged lists; tensors on a GPU or with gradients
-        raise ShapeError(f"{what} cannot be made an array: {error}") from error
-    if array.dtype.kind not in "fiu":
-        raise ShapeError(f"{what} must be an array of real numbers, not of {array.dtype}")
-    if array.ndim != 2 or array.shape[1] != 3 or not len(array):
-        hint = "; transpose it" * (array.ndim == 2 and len(array) == 3)
-        raise ShapeError(f"{what} must have the shape (rows, 3) and some rows, not {array.shape}{hint}")
-    if len(bad := np.flatnonzero(~np.isfinite(array).all(axis=1))):
-        raise ShapeError(f"row {bad[0]} of the {what} is NaN or infinite; remove such rows first")
-    return np.array(array, np.float64, order="C")
+    return load_upsampler(run, device=device).predict(cloud, ratio).points
 
 
-def _normalised(points: ArrayLike) -> tuple[np.ndarray, np.ndarray, float]:
-    given = _triples(points, "points")
-    check_range("the number of points", len(given), MIN_POINTS, MAX_POINTS)
-    return normalise(given)
-
-
-def _encode(
-    xyz: np.ndarray,
-    normals: np.ndarray | None,
-    up: str,
-    encoding: Encoding,
-    file: PathLike | None,
-    device: str | None,
-) -> np.ndarray:
-    encoder, weights = load_encoder(encoding.mode), None
-    if encoder.SHIPPED is not None:
-        from pgitool.weights.files import Weights, shipped  # these need torch
-
-        weights = shipped(encoder.SHIPPED) if file is None else Weights.read(file)
-    elif file is not None:
-        raise PgiError(f"`{encoding.mode}` uses no weights; leave them out, or choose the mode off-io")
+def _cloud(given: ShapeLike, up: str) -> Cloud:
     check_choice("up axis", up, AXES)
-    cloud = upright(xyz, normals, AXES.index(up))
-    with encoder.prepared(len(cloud), encoding, device, weights) as encode:
-        return encode([cloud])[0][0]
+    shape = as_shape(given)
+    cloud = as_cloud(sample_mesh(shape)) if isinstance(shape, Mesh) else shape
+    check_range("the number of points", len(cloud.points), MIN_POINTS, MAX_POINTS)
+    return cloud

@@ -17,9 +17,12 @@ def pick_device(name: str | None = None) -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         device = torch.device(name)
-        torch.zeros(1, device=device).cpu()
+        if device.type == "cuda":
+            torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise PgiError(f"torch cannot use the device {name!r} here; try --device cpu") from error
+    if device.type not in ("cpu", "cuda"):  # Apple's has no float64, which fits and layouts need
+        raise PgiError(f"pgitool does not run on {device.type!r} devices", "use --device cpu")
     return device
 
 

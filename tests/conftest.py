@@ -3,7 +3,7 @@ import shutil
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
-from toys import write_folder
+from toys import shrunk_upsamplers, write_folder
 
 import pgitool
 from pgitool.cli.main import cli
@@ -45,3 +45,11 @@ def store(template, tmp_path):
     """`out.zarr`, in two shards of 64 points a shape with `direct-8`, beside its 24 `meshes`."""
     shutil.copytree(template, tmp_path, dirs_exist_ok=True)
     return tmp_path / "out.zarr"
+
+
+@pytest.fixture
+def short_epochs(monkeypatch):
+    from pgitool.models.registry import MODELS
+
+    monkeypatch.setitem(MODELS, "pu", shrunk_upsamplers(steps=2, batch=2))
+    monkeypatch.setattr("pgitool.tasks.pu.train.VALIDATION_BATCHES", 1)

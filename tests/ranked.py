@@ -5,24 +5,24 @@ import json
 import os
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import Mock, patch
 
 import torch
+from toys import shrunk_upsamplers
 
 import pgitool
 from pgitool.cli.main import cli
 from pgitool.data import ranks
 from pgitool.data.stream import PgiStream
-from pgitool.models.pu.paranet_pu import ParaNetPU
-from pgitool.tasks.pu import paranet_model, sheet_model
+from pgitool.models.registry import MODELS
 from pgitool.training import trainer
-from pgitool.training.parallel import ParallelTask
+from pgitool.training.parallel import shared_loss
 from pgitool.training.stepper import Stepper
 
 COMMANDS = {
     "cls-001": "cls --epochs 3",
     "cls-002": "cls --joint --epochs 1",
+    "cls-003": "cls --epochs 2 --model own_networks:awkward",
     "seg-001": "seg --epochs 2",
     "paranet-001": "paranet --epochs 1",
     "pu-001": "pu --epochs 1",
@@ -38,9 +38,7 @@ def train(words):
         loss = step(stepper, batch, factor)
         found["sizes"].append(len(batch[0]))
         found["chance"] = torch.rand(1, generator=torch.Generator().set_state(torch.get_rng_state())).item()
-        found["weights"] = sum(
-            v.double().abs().sum().item() for v in stepper.task.model.state_dict().values()
-        )
+        found["weights"] = sum(v.double().abs().sum().item() for v in stepper.network.state_dict().values())
         return loss
 
     with patch.object(Stepper, "step", watched):
@@ -69,10 +67,9 @@ def differences(shape, norm, bf16):
     whole = torch.nn.Sequential(layer, norm(shape[1]), torch.nn.Tanh())
     torch.nn.init.normal_(whole[1].weight)
     model, share = copy.deepcopy(whole), ranks.current().share(3)
-    task = SimpleNamespace(model=model, steps=1, loss=lambda batch: (model(batch[0]) * batch[1]).mean())
-    parallel = ParallelTask(task, torch.device("cpu"))
+    shared = shared_loss(model, lambda batch: (model(batch[0]) * batch[1]).mean(), torch.device("cpu"))
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-        losses = parallel.loss((values[share], weights[share])), (whole(values) * weights).mean()
+        losses = shared((values[share], weights[share])), (whole(values) * weights).mean()
     for loss in losses:
         loss.backward()
     ours, theirs = ([*(w.grad for w in one.parameters()), *one.buffers()] for one in (model, whole))
@@ -80,7 +77,7 @@ def differences(shape, norm, bf16):
 
 
 def main():
-    sheet_model.STEPS, paranet_model.STEPS, paranet_model.build = 3, 2, lambda: ParaNetPU(32)
+    MODELS["pu"] |= shrunk_upsamplers(steps=3)
     with patch("pgitool.tasks.pu.train.VALIDATION_BATCHES", 1):
         found = {name: train(words) for name, words in COMMANDS.items()}
     with patch.dict(os.environ, {"PGITOOL_MEMORY": "20K"} if ranks.current().own else {}):

@@ -133,9 +133,9 @@ def test_the_parts_generator_writes_meshes(example):
     assert [pgitool.sample_mesh(file, points=16).count for file in Path("parts").iterdir()] == [16, 16]
 
 
-def test_the_upsampler_script_makes_weights(example, command, monkeypatch):
+def test_the_upsampler_script_makes_weights(example, command, monkeypatch, short_epochs):
     def run_here(words, check, cwd=None):
-        """Commands run in this process, where an epoch is one step; a box stands for the generated parts."""
+        """Commands run in this process, where an epoch is two steps; a box stands for the generated parts."""
         if words[1] == "-m":
             with contextlib.chdir(cwd):
                 command(*words[3:])
@@ -147,7 +147,6 @@ def test_the_upsampler_script_makes_weights(example, command, monkeypatch):
         write_mesh(Path(f"data/psb/{kind}.off"), toy(kind))
         Path("data/upsampling").mkdir(exist_ok=True)
         Path(f"data/upsampling/{listed}-meshes.txt").write_text(f"psb/{kind}.off\n")
-    monkeypatch.setattr("pgitool.tasks.pu.sheet_model.STEPS", 1)
     monkeypatch.setattr("subprocess.run", run_here)
     example("train_shipped_upsampler.py", "data", "work", "--epochs", 1, "--out", "new.safetensors")
     weights = Weights.read("new.safetensors")

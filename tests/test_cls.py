@@ -13,8 +13,8 @@ from toys import toy, write_folder, write_mesh
 import pgitool
 from pgitool import Augmentation, PgiDataset, PgiError, open_store
 from pgitool.data.splits import split_rows
-from pgitool.models.cls.classifiers import CLASSIFIERS
-from pgitool.models.cls.moment_net import POSES, MomentNet, posed
+from pgitool.models.cls import moment_net
+from pgitool.models.cls.moment_net import POSES, posed
 from pgitool.models.layers.moments import block_moments, invariants, window_moments
 from pgitool.models.layers.windows import PAIRS, GlobalMax, falloff
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
@@ -153,7 +153,7 @@ def test_invariants_are_the_same_in_all_eight_poses():
     torch.testing.assert_close(found, found[:1].expand_as(found), atol=1e-4, rtol=0)
 
 
-def test_the_default_tells_classes_apart_by_hand_and_heading_alone():
+def test_the_default_tells_classes_apart_by_hand_and_heading_alone(monkeypatch):
     rng = np.random.default_rng(0)
     poses = {"left": ([0, 1, 2], 1), "right": ([0, 1, 2], [-1, 1, 1]), "turned": ([1, 0, 2], [-1, 1, 1])}
     for name, (axes, signs) in poses.items():
@@ -165,7 +165,11 @@ def test_the_default_tells_classes_apart_by_hand_and_heading_alone():
             np.save(file, helix[:, axes] * signs)
     pgitool.sample("m", "out.zarr", points=64)
     pgitool.encode()
-    pgitool.train_cls(epochs=30)
+    drawn = []
+    monkeypatch.setattr(moment_net, "PLAIN_STEPS", 0)  # or so short a training would never draw a pose
+    monkeypatch.setattr(moment_net, "posed", lambda *given: drawn.extend(given[1].tolist()) or posed(*given))
+    pgitool.train_cls(epochs=40)
+    assert len(set(drawn)) == POSES and np.count_nonzero(drawn) > len(drawn) / 3
     assert pgitool.eval_cls()["accuracy"] > 0.9
 
 
@@ -199,26 +203,6 @@ def test_the_batch_can_be_chosen(store, command):
     assert json.loads(Path("runs/cls-001/run.json").read_text())["settings"]["batch"] == 5
     with pytest.raises(PgiError, match="batch"):
         pgitool.train_cls(batch=1)
-
-
-@pytest.mark.parametrize(
-    ("name", "bf16"), [*((name, False) for name in CLASSIFIERS), ("moment-net", True), ("pe-net", True)]
-)
-def test_every_classifier_trains_every_weight_at_any_size(name, bf16):
-    kind = CLASSIFIERS[name]
-    model = kind.network(4, **kind.arguments, **({"width": 9} if kind.reads == "vectors" else {}))
-    for size in (5, 40):
-        inputs = {
-            "images": [torch.rand(3, 3, size, size)],
-            "points": [torch.rand(3, 6, size, 1), torch.tensor([size, 3, 4])],
-            "vectors": [torch.rand(3, 9)],
-        }[kind.reads]
-        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            loss = F.cross_entropy(model(*inputs), torch.arange(3))
-            if isinstance(model, MomentNet):
-                loss = loss + sum(logits.square().mean() for _, logits in model.guesses(*inputs, 9))
-        loss.backward()
-    assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
 def test_a_file_saved_again_does_not_leak_into_the_test_split():

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial import KDTree
+from torch.nn.utils import parameters_to_vector
 from toys import labelled, toy, write_folder
 
 import pgitool
-from pgitool.models.cls.classifiers import CLASSIFIERS
-from pgitool.models.seg.segmenters import SEGMENTERS
-from pgitool.tasks.cls.settings import resolve_settings
+import pgitool.tasks.seg.train
+from pgitool.models.registry import MODELS
+from pgitool.tasks.cls.settings import ClsOptions
 from pgitool.tasks.cls.train import Classification
-from pgitool.training.stepper import Schedule, Stepper
+from pgitool.training.stepper import Stepper
+from pgitool.training.trainer import new_task
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -43,10 +45,10 @@ def test_upsampling_agrees():
     assert np.median(KDTree(cpu).query(gpu)[0]) < 0.3 * spacing
 
 
-@pytest.mark.parametrize("model", CLASSIFIERS)
+@pytest.mark.parametrize("model", list(MODELS["cls"]))
 def test_a_classifier_trained_on_the_gpu_predicts_alike_on_the_cpu(store, model):
     pgitool.encode(store, "pe-net")
-    pgi = {"images": "direct-8", "points": None, "vectors": "pe-net"}[CLASSIFIERS[model].reads]
+    pgi = {"images": "direct-8", "points": None, "vectors": "pe-net"}[MODELS["cls"][model].reads]
     run = pgitool.train_cls(model=model, pgi=pgi, epochs=25, device="cuda")
     assert run.history[-1]["loss"] < run.history[0]["loss"]
     cpu, gpu = (pgitool.predict_cls("meshes/rod/test", run, device=name) for name in ("cpu", "cuda"))
@@ -62,7 +64,7 @@ def test_an_unfolder_trains_alone_and_jointly(store):
         assert run.history[-1]["loss"] < run.history[0]["loss"]
 
 
-@pytest.mark.parametrize("model", SEGMENTERS)
+@pytest.mark.parametrize("model", list(MODELS["seg"]))
 def test_a_segmenter_trained_on_the_gpu_scores_alike_on_the_cpu(model):
     for n in range(8):
         labelled(Path(f"m/rod/{'train' if n < 6 else 'test'}/{n}.off"), "rod", n)
@@ -76,10 +78,7 @@ def test_a_segmenter_trained_on_the_gpu_scores_alike_on_the_cpu(model):
 
 
 @pytest.mark.parametrize("model", ["sheets", "paranet-pu"])
-def test_an_upsampler_trained_on_the_gpu_runs_on_both(store, monkeypatch, model):
-    for module in ("sheet_model", "paranet_model"):
-        monkeypatch.setattr(f"pgitool.tasks.pu.{module}.STEPS", 3)
-    monkeypatch.setattr("pgitool.tasks.pu.train.VALIDATION_BATCHES", 1)
+def test_an_upsampler_trained_on_the_gpu_runs_on_both(store, short_epochs, model):
     run = pgitool.train_pu(model=model, epochs=1, device="cuda")
     points = pgitool.sample_shape(toy("rod"), 600).points
     cpu, gpu = (
@@ -90,29 +89,32 @@ def test_an_upsampler_trained_on_the_gpu_runs_on_both(store, monkeypatch, model)
     assert np.median(KDTree(cpu).query(gpu)[0]) < spacing
 
 
-def steps_of(task, replayed):
-    task.model.replayable = replayed
-    stepper = Stepper(task, Schedule(1, bf16=False), CUDA)
+def steps_of(store, replayed):
+    task = new_task(Classification, pgitool.open_store(store), ClsOptions(epochs=8, batch=7))[0]
+    task.network.replayable = replayed
+    stepper = Stepper(task, CUDA)
+    stepper.bf16 = False
     torch.manual_seed(0)
-    batches = [batch for epoch in range(8) for batch in task.train.batches(7, np.random.default_rng(epoch))]
-    return stepper, batches
+    return stepper, [batch for epoch in range(8) for batch in task.batches(np.random.default_rng(epoch))]
 
 
 def test_replayed_steps_equal_plain_ones(store):
-    opened, losses = pgitool.open_store(store), []
-    settings, _ = resolve_settings(opened)
+    losses, moves = [], []
     for replayed in (False, True):
-        task = Classification(opened, settings, None)
-        task.model.eval()  # no dropout
-        stepper, batches = steps_of(task, replayed)
-        losses.append([stepper.step(batch, 0.001 * at).item() for at, batch in enumerate(batches)])
+        stepper, batches = steps_of(store, replayed)
+        stepper.network.eval()  # no dropout
+        losses.append([stepper.step(batch, 0.001 * at).item() for at, batch in enumerate(batches[:-6])])
+        before = parameters_to_vector(w.contiguous() for w in stepper.network.parameters())
+        losses[-1] += [stepper.step(batch, 0.02).item() for batch in batches[-6:]]
+        moves.append(parameters_to_vector(w.contiguous() for w in stepper.network.parameters()) - before)
+    assert stepper.replayed and stepper._run.graphs
     assert losses[1] == pytest.approx(losses[0], abs=0.005)
-    assert np.mean(losses[1][-3:]) < np.mean(losses[1][10:13]) - 0.02
+    # The replayed steps move the weights as far as the plain ones, and the same way.
+    assert (moves[1] - moves[0]).norm() < 0.25 * moves[0].norm()
 
 
 def test_a_replayed_step_never_waits_for_the_gpu(store):
-    opened = pgitool.open_store(store)
-    stepper, batches = steps_of(Classification(opened, *resolve_settings(opened)), replayed=True)
+    stepper, batches = steps_of(store, replayed=True)
     first = [stepper.step(batch) for batch in batches]
     torch.cuda.set_sync_debug_mode("error")
     try:

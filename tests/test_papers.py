@@ -13,6 +13,7 @@ from toys import toy, write_mesh
 
 import pgitool
 from pgitool import Augmentation, PgiError, open_store
+from pgitool.data.dataset import ShapeDataset
 from pgitool.data.splits import split_rows
 from pgitool.geometry.resampling import resample_nearest
 from pgitool.models.cls.paranet_sc import ParaNetSc
@@ -21,7 +22,7 @@ from pgitool.models.cls.window_net import WindowNet
 from pgitool.models.layers import neighbours
 from pgitool.models.layers.backbones import EdgeConv
 from pgitool.models.paranet import Joint, Unfolder, resample_softly
-from pgitool.tasks.cls.model import load_classifier, logits_of, make_dataset
+from pgitool.tasks.cls.train import inputs_of
 from pgitool.weights.files import Weights, save_tensors, shipped
 
 
@@ -175,10 +176,9 @@ def test_predict_sees_a_file_just_as_the_store_held_it(template, mode, options):
         pgitool.encode(mode=mode)
     run, store = pgitool.train_cls(epochs=2, **options), open_store()
     assert pgitool.eval_cls()["shapes"] == 6
-    dataset = make_dataset(store, split_rows(store, "test"), run.settings)
-    logits = logits_of(
-        load_classifier(run, torch.device("cpu")), [batch[:-1] for batch in dataset.batches(6)]
-    )
+    classifier = pgitool.load(run, device="cpu")
+    dataset = ShapeDataset(inputs_of(store, classifier.settings), "test")
+    logits = classifier.logits(next(dataset.batches(6))[:-1])
     files = [store.source_file(row) for row in dataset.rows]
     shutil.rmtree("out.zarr")
     found = [[p.probabilities[name] for name in store.classes] for p in pgitool.predict_cls(files)]

@@ -9,7 +9,6 @@ from toys import contents, labelled, write_mesh
 
 import pgitool
 from pgitool import Augmentation, PgiError, open_store
-from pgitool.models.seg.segmenters import SEGMENTERS, Segmenter
 from pgitool.models.seg.window_unet import describe_pixels
 from pgitool.tasks.seg.scores import ShapeScore, score_shape, summarise
 
@@ -155,21 +154,6 @@ def test_descriptors_ignore_rotation():
     turned = Augmentation(scale=1, shift=0, rearrange=False, turn=1)(image)
     assert not torch.allclose(turned, image, atol=0.1)
     torch.testing.assert_close(describe_pixels(turned), describe_pixels(image), atol=0.02, rtol=0.01)
-
-
-@pytest.mark.parametrize("name", SEGMENTERS)
-@pytest.mark.parametrize(("side", "bf16"), [(5, False), (19, True)])
-def test_every_segmenter_predicts_only_the_categorys_parts(name, side, bf16):
-    model, points = (
-        Segmenter(SEGMENTERS[name].body, [2, 5], **SEGMENTERS[name].arguments),
-        torch.rand(2, 6, 23, 1),
-    )
-    index = torch.tensor(np.stack([pgitool.grid_layout(cloud[:3, :, 0].T.numpy(), side) for cloud in points]))
-    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-        chances = model(points, torch.tensor([23, 23]), index, torch.arange(2)).softmax(dim=2)
-    assert chances[0, :, 2:].max() == 0 < chances[1].min()
-    chances[..., 0].sum().backward()
-    assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
 def test_from_labelled_meshes_to_coloured_parts_and_back(command):

@@ -130,7 +130,7 @@ def test_commands_stream_when_memory_is_short_and_score_the_same(store, command,
     label_by_height(Path("meshes"))
     command("sample", "meshes", store, "--points", 64)
     monkeypatch.setenv("PGITOOL_MEMORY", "10K")
-    assert "Streaming 15 shapes" in command("train", task, "--epochs", 2).stderr
+    assert "Streaming 18 shapes" in command("train", task, "--epochs", 2).stderr
     streamed = command("eval", task, "--json")
     monkeypatch.delenv("PGITOOL_MEMORY")
     held = command("eval", task, "--json")
@@ -148,7 +148,7 @@ def test_a_streamed_run_resumes_to_the_same_weights(store, monkeypatch, command)
     with pytest.raises(KeyboardInterrupt):
         pgitool.train_paranet(model="pointnet", epochs=2, progress=interrupting)
     told = command("train", "paranet", "--resume").stderr
-    assert "Streaming 15 shapes" in told
+    assert "Streaming 18 shapes" in told
     assert "after epoch 1" in told
     assert Path("runs/paranet-002/model.safetensors").read_bytes() == unbroken.read_bytes()
 

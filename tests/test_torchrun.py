@@ -13,8 +13,7 @@ from toys import ROOT, label_by_height, python, write_folder
 import pgitool
 from pgitool import PgiError, open_store
 from pgitool.data.ranks import Ranks
-from pgitool.tasks.cls.train import Classification
-from pgitool.tasks.seg.train import Segmentation
+from pgitool.models.interface import metrics_of
 from pgitool.training.runs import Run
 
 
@@ -36,6 +35,10 @@ def launch(tmp_path_factory):
     """The outcome of `ranked.py`, on 15 training shapes and 3 that validate."""
     folder = tmp_path_factory.mktemp("torchrun")
     label_by_height(write_folder(folder / "meshes", 6, 1))
+    for kind in (folder / "meshes").iterdir():
+        (kind / "val").mkdir()
+        for file in kind.glob("train/0.*"):
+            file.rename(kind / "val" / file.name)
     pgitool.sample(folder / "meshes", folder / "out.zarr", points=64)
     pgitool.encode(folder / "out.zarr")
     ended = torchrun(ROOT / "tests" / "ranked.py", cwd=folder)
@@ -45,7 +48,7 @@ def launch(tmp_path_factory):
 
 
 def test_each_training_has_one_folder_and_one_voice(launch):
-    assert {run.name for run in launch.runs.iterdir()} == {*COMMANDS, "seg-002", "cls-003", "cls-004"}
+    assert {run.name for run in launch.runs.iterdir()} == {*COMMANDS, "seg-002", "cls-004", "cls-005"}
     told = [Path(line.split(":")[0]).name for line in launch.ended.stdout.splitlines()]
     assert told == [*COMMANDS, "seg-002"]
     for name in COMMANDS:
@@ -62,9 +65,10 @@ def test_each_training_has_one_folder_and_one_voice(launch):
         ("cls-002", [15]),
         ("seg-001", [15] * 2),
         ("seg-002", [15]),
+        ("cls-003", [15] * 2),
         ("paranet-001", [4, 4, 4, 3]),
         ("pu-001", [4] * 3),
-        ("pu-002", [2] * 2),  # one process takes 1
+        ("pu-002", [2] * 3),  # one process takes 1
     ],
 )
 def test_ranks_share_the_batches_and_the_weights_but_not_their_chance(launch, name, batches):
@@ -77,12 +81,11 @@ def test_ranks_share_the_batches_and_the_weights_but_not_their_chance(launch, na
 @pytest.mark.parametrize("name", ["cls-001", "cls-002", "seg-001"])
 def test_metrics_equal_those_of_one_process_on_the_same_weights(launch, name):
     run, store = Run(launch.runs / name), open_store(launch.folder / "out.zarr")
-    task = (
-        Classification(store, run.settings, None) if run.task == "cls" else Segmentation(store, run.settings)
-    )
-    run.load_weights(task.model.eval())
+    trained = pgitool.load(run, device="cpu")
+    task = trained.task(store, trained.settings, trained.model, None, None)
+    task.network = trained.network
     with torch.no_grad():
-        alone = task.validate()
+        alone = task.validate() | metrics_of(task.network)
     assert "val_accuracy" in alone
     assert alone == pytest.approx({key: run.history[-1][key] for key in alone})
 
@@ -104,8 +107,8 @@ def test_a_stream_finds_its_rank(launch):
 
 
 def test_ranks_resume_to_the_weights_of_an_unbroken_run(launch):
-    assert f"Resuming {Path('runs/cls-003')} after epoch 1" in launch.ended.stderr
-    unbroken, resumed = (launch.runs / name / "model.safetensors" for name in ("cls-001", "cls-003"))
+    assert f"Resuming {Path('runs/cls-004')} after epoch 1" in launch.ended.stderr
+    unbroken, resumed = (launch.runs / name / "model.safetensors" for name in ("cls-001", "cls-004"))
     assert unbroken.read_bytes() == resumed.read_bytes()
     assert launch.ranks[0]["resumed"] == launch.ranks[1]["resumed"] == Run(resumed.parent).history
 
@@ -124,7 +127,7 @@ def test_an_error_on_every_rank_is_told_once():
 
 @pytest.mark.parametrize(("size", "count", "steps"), [(4, 2, 4), (4, 4, 3), (1, 2, 7), (64, 15, 1)])
 def test_every_rank_has_a_shape_in_every_step(store, size, count, steps):
-    dataset = pgitool.PgiDataset(store, "train")
+    dataset = pgitool.PgiDataset(store, np.arange(15))
     shares = [
         list(dataset.batches(size, np.random.default_rng(0), Ranks(own, count))) for own in range(count)
     ]

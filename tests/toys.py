@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,3 +69,14 @@ def labelled(path, kind, seed):
         lists = [" ".join(map(str, np.flatnonzero(chosen) + 1)) for chosen in (flat, ~flat)]
         path.with_name(f"{path.stem}_labels.txt").write_text("end cap\n{}\nside\n{}\n".format(*lists))
     return flat
+
+
+def shrunk_upsamplers(steps, **changes):
+    """The registry's upsamplers with short epochs, and a narrow ParaNet-PU."""
+    import pgitool.tasks.pu.train  # noqa: F401
+    from pgitool.models.registry import MODELS
+
+    return {
+        "sheets": replace(MODELS["pu"]["sheets"], steps=steps, **changes),
+        "paranet-pu": replace(MODELS["pu"]["paranet-pu"], steps=steps, arguments={"width": 32}),
+    }

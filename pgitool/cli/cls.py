@@ -6,23 +6,26 @@ from typing import Any
 import click
 
 from pgitool.cli import options
-from pgitool.cli.output import print_json, print_predictions, print_run, print_table, progress, say
+from pgitool.cli.output import (
+    print_json,
+    print_predictions,
+    print_run,
+    print_scores,
+    print_table,
+    progress,
+    say,
+)
 from pgitool.report import item_name
-from pgitool.settings import MAX_BATCH, MIN_BATCH
 
 METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 
 
 @click.command()
 @options.store
-@options.model(
-    "pgitool.models.cls.classifiers:CLASSIFIERS",
-    "moment-net (default), window-net, paranet-sc, pe-net, or a variant.",
-)
+@options.model("moment-net (default), window-net, paranet-sc, pe-net, a variant, or FILE.py:FACTORY.")
 @options.pgi
-@click.option(
-    "--batch", type=click.IntRange(MIN_BATCH, MAX_BATCH), help="Shapes a step.  [default: 32 or 64]"
-)
+@options.batch
+@options.val
 @click.option("--joint", is_flag=True, help="Train ParaNet's unfolding network with the classifier.")
 @options.training
 def train_cls(store: str | None, as_json: bool, **rest: Any) -> None:
@@ -43,6 +46,7 @@ def train_cls(store: str | None, as_json: bool, **rest: Any) -> None:
 @click.command()
 @options.store
 @options.run
+@options.own_model
 @options.metrics(METRICS)
 @options.computing
 def eval_cls(store: str | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
@@ -70,17 +74,13 @@ def eval_cls(store: str | None, metrics: list[str], as_json: bool, **rest: Any) 
         say(f"Confusion matrix: {' and '.join(result['confusion'].values())}")
     if result["variant"]:
         say(f"A variant: {result['variant']}")
-    if result["left_out"]:
-        say(f"Left out {result['left_out']} test shapes that the run, or its encoder, was trained on")
-    say(
-        ", ".join(f"{METRICS[name]} {result[name]:.2%}" for name in metrics)
-        + f" on {result['shapes']} shapes"
-    )
+    print_scores(result, {name: METRICS[name] for name in metrics})
 
 
 @click.command()
 @options.files
 @options.run
+@options.own_model
 @options.up
 @options.computing
 def predict_cls(files: tuple[Path, ...], as_json: bool, **rest: Any) -> None:

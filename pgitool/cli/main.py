@@ -61,7 +61,8 @@ class LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except PgiError as error:
-            raise click.ClickException(printable(str(error))) from error
+            usage = getattr(error, "is_usage", False)
+            raise (click.UsageError if usage else click.ClickException)(printable(str(error))) from error
         except KeyboardInterrupt:
             tell("Interrupted; run the same command again to finish")
             raise click.exceptions.Exit(INTERRUPTED) from None

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import click
 
-from pgitool.settings import AXES, MAX_EPOCHS, MAX_SEED, MAX_WORKERS
+from pgitool.settings import AXES, MAX_BATCH, MAX_EPOCHS, MAX_SEED, MAX_WORKERS, MIN_BATCH
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -30,6 +29,18 @@ epochs = click.option(
 resume = click.option("--resume", is_flag=True, help="Finish the last unfinished run, with its settings.")
 files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
 pgi = click.option("--pgi", metavar="NAME", help="The encoding.  [default: the last lossless one]")
+batch = click.option(
+    "--batch", type=click.IntRange(MIN_BATCH, MAX_BATCH), help="Shapes per step.  [default: the model's own]"
+)
+val = click.option(
+    "--val",
+    type=click.FloatRange(0, 1, max_open=True),
+    metavar="SHARE",
+    help="Share held out for validation; 0 trains on every shape.  [default: the store's, else 0.1]",
+)
+own_model = click.option(
+    "--model", metavar="FILE.py:FACTORY", help="Your own network's code, if the run was trained with one."
+)
 
 
 def computing(command: Callable[..., None]) -> Callable[..., None]:
@@ -40,15 +51,9 @@ def training(command: Callable[..., None]) -> Callable[..., None]:
     return epochs(resume(recorded_seed(computing(command))))
 
 
-def model(registry: str, help_text: str) -> Any:
-    """`--model`, checked against the table `module:name`, which needs torch and so is not read for --help."""
-
-    def check(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
-        if name is None:
-            return None
-        return click.Choice(list(resolve_name(registry))).convert(name, option, context)
-
-    return click.option("--model", metavar="NAME", callback=check, help=help_text)
+def model(help_text: str) -> Any:
+    """`--model`. Its choices need torch, so the command's work checks it."""
+    return click.option("--model", metavar="NAME", help=help_text)
 
 
 def metrics(known: Collection[str]) -> Any:

@@ -70,6 +70,20 @@ def print_run(folder: object, last: dict[str, float], as_json: bool) -> None:
     say(f"{folder}: {last['epoch']} epochs in {last['seconds']:.0f} s{validation}")
 
 
+def print_scores(result: dict[str, Any], titles: dict[str, str]) -> None:
+    """The last lines of an `eval`: the scores `titles`, and what was left out of them."""
+
+    def line(scores: dict[str, Any]) -> str:
+        listed = ", ".join(f"{title} {scores[name]:.2%}" for name, title in titles.items())
+        return f"{listed} on {scores['shapes']} shapes"
+
+    if result["left_out"]:
+        say(f"Left out {result['left_out']} test shapes that were trained on, as such or as copies")
+        if result["all_test_shapes"]:
+            say(f"With them, as papers score a given split: {line(result['all_test_shapes'])}")
+    say(line(result))
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     """The first `text_columns` columns are set left and the rest right. No cell is cut or wrapped."""
     from rich.cells import cell_len

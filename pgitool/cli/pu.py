@@ -31,7 +31,7 @@ units = click.option(
 
 @click.command()
 @options.store
-@click.option("--model", type=click.Choice(list(settings.MODELS)), help="[default: sheets]")
+@options.model("sheets (default) or paranet-pu.")
 @click.option("--epochs", type=click.IntRange(1, MAX_EPOCHS), help="[default: the model's own]")
 @click.option("--fine-tune", is_flag=True, help="Start from the shipped weights.")
 @options.resume

@@ -6,15 +6,25 @@ from typing import Any
 import click
 
 from pgitool.cli import options
-from pgitool.cli.output import print_json, print_predictions, print_run, print_table, progress, say
+from pgitool.cli.output import (
+    print_json,
+    print_predictions,
+    print_run,
+    print_scores,
+    print_table,
+    progress,
+    say,
+)
 
 METRICS = {"accuracy": "Point accuracy", "instance_miou": "Instance mIoU", "class_miou": "Class mIoU"}
 
 
 @click.command()
 @options.store
-@options.model("pgitool.models.seg.segmenters:SEGMENTERS", "window-unet (default) or pe-net.")
+@options.model("window-unet (default), pe-net, or FILE.py:FACTORY.")
 @options.pgi
+@options.batch
+@options.val
 @options.training
 def train_seg(store: str | None, as_json: bool, **rest: Any) -> None:
     """Train one part segmenter for all categories, into a folder under runs/.
@@ -34,6 +44,7 @@ def train_seg(store: str | None, as_json: bool, **rest: Any) -> None:
 @click.command()
 @options.store
 @options.run
+@options.own_model
 @options.metrics(METRICS)
 @options.computing
 def eval_seg(store: str | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
@@ -55,19 +66,15 @@ def eval_seg(store: str | None, metrics: list[str], as_json: bool, **rest: Any) 
     ]
     print_table(["category", "shapes", "accuracy", "mIoU"], rows)
     say("")
-    for key, why in (
-        ("left_out", "that the run was trained on"),
-        ("unknown_category", "of categories new to it"),
-    ):
-        if result[key]:
-            say(f"Left out {result[key]} test shapes {why}")
-    scores = ", ".join(f"{METRICS[name]} {result[name]:.2%}" for name in metrics)
-    say(f"{scores} on {result['shapes']} shapes")
+    if result["unknown_category"]:
+        say(f"Left out {result['unknown_category']} test shapes of categories new to the run")
+    print_scores(result, {name: METRICS[name] for name in metrics})
 
 
 @click.command()
 @options.files
 @options.run
+@options.own_model
 @click.option("--category", metavar="NAME", help="The files' category.  [default: from their folders]")
 @click.option(
     "--output", type=options.PATH, default="parts", show_default=True, metavar="DIR", help="For the results."

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from pgitool.data.inputs import Augment, Batch, Images, Inputs, Points, read_ahead, room_for
+from pgitool.data.inputs import Augment, Batch, Inputs, Points, images_of, read_ahead, room_for
 from pgitool.data.ranks import ALONE, Ranks
 from pgitool.data.splits import split_rows
 from pgitool.errors import PgiError, StoreError
@@ -37,7 +37,7 @@ class Shapes:
         self._draws = np.unique(firsts, return_counts=True)[1]
         self._starts = self._draws.cumsum() - self._draws
 
-        self.classes = store.classes
+        self.classes, self.parts = store.classes, store.header["parts"]
         self.rows: np.ndarray = self._all_rows[self._starts]  # in the store, of each item's first draw
         self.labels = torch.from_numpy(columns["label"][self.rows].astype(np.int64))
 
@@ -111,7 +111,10 @@ class ShapeDataset(Shapes, torch.utils.data.Dataset[Batch]):
 
 
 class PgiDataset(ShapeDataset):
-    """Pairs of a [3, M, M] float32 image, turned to z up, and a class number. See `Shapes`."""
+    """Pairs of a [3, M, M] float32 image, turned to z up, and a class number. See `Shapes`.
+
+    `normals` adds three channels. `parts` puts between the two an [M, M] image of places in `.parts`, or -1.
+    """
 
     def __init__(
         self,
@@ -119,10 +122,13 @@ class PgiDataset(ShapeDataset):
         split: Split = None,
         pgi: str | None = None,
         augment: Augment | None = None,
+        *,
+        normals: bool = False,
+        parts: bool = False,
     ) -> None:
         store = open_store(store)
         self.pgi = store.choose_encoding(pgi)
-        super().__init__(Images(store, self.pgi, augment), split)
+        super().__init__(images_of(store, self.pgi, augment, normals, parts), split)
 
 
 class PointDataset(ShapeDataset):

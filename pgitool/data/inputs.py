@@ -1,15 +1,17 @@
 """What a network is given of each shape. Datasets that hold shapes and those that stream them share these."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
 import torch
 
+from pgitool.data.augment import Augmentation, rearranged
+from pgitool.errors import PgiError
 from pgitool.geometry.frames import turn_up
+from pgitool.models.layers.windows import as_image
 from pgitool.store.store import Store
+from pgitool.threads import prefetch
 
 READERS = 4  # threads, at most; each has one shard in memory, a few times over while it decodes
 
@@ -68,6 +70,33 @@ class Points:
         return points if self.augment is None else self.augment(points), counts
 
 
+class Layouts(Points):
+    """Images that are made as they are served, so that normals and part labels can follow the points."""
+
+    def __init__(self, store: Store, pgi: str, augment: Augment | None, normals: bool, parts: bool) -> None:
+        if parts and isinstance(augment, Augmentation) and augment.dropout:
+            raise PgiError("dropout moves points away from their part labels", "set it to 0")
+        super().__init__(store, augment)
+        self.pgi, self.channels, self.parts = pgi, 6 if normals else 3, parts
+        self.shard_rows = min(self.shard_rows, store.encoded_table(pgi).shard_rows)
+
+    def read(self, rows: np.ndarray) -> Batch:
+        found = [self.store.read_encoded(self.pgi, ["index"], rows)["index"].astype(np.int32)]
+        if self.parts:
+            found.append(self.store.read(["part"], rows)["part"])
+        return *super().read(rows), *map(torch.from_numpy, found)
+
+    def serve(self, held: Batch, at: torch.Tensor) -> Batch:
+        index, *parts = (part[at].long() for part in held[2:])
+        index = rearranged(index) if getattr(self.augment, "rearrange", False) else index
+        images = as_image(super().serve(held, at)[0][:, : self.channels], index)
+        return images, *(as_image(labels[:, None, :, None], index)[:, 0] for labels in parts)
+
+
+def images_of(store: Store, pgi: str, augment: Augment | None, normals: bool, parts: bool) -> Inputs:
+    return Layouts(store, pgi, augment, normals, parts) if normals or parts else Images(store, pgi, augment)
+
+
 class Vectors:
     """The cached PE-Net vectors `name`."""
 
@@ -99,14 +128,4 @@ def by_shard(rows: np.ndarray, shard_rows: int) -> list[np.ndarray]:
 
 def read_ahead(inputs: Inputs, rows: np.ndarray, threads: int = READERS) -> Iterator[Batch]:
     """`inputs.read` of each piece of `by_shard` in turn, while threads read the next ones."""
-    pool = ThreadPoolExecutor(threads)
-    reading: deque[Future[Batch]] = deque()
-    try:
-        for piece in by_shard(rows, inputs.shard_rows):
-            reading.append(pool.submit(inputs.read, piece))
-            if len(reading) > threads:
-                yield reading.popleft().result()
-        while reading:
-            yield reading.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    return prefetch(inputs.read, by_shard(rows, inputs.shard_rows), threads)

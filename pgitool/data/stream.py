@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pgitool.data.dataset import ShapeDataset, Shapes, Split, StoreLike
-from pgitool.data.inputs import READERS, Augment, Batch, Images, Inputs, read_ahead, room_for, row_bytes
+from pgitool.data.inputs import READERS, Augment, Batch, Inputs, images_of, read_ahead, room_for, row_bytes
 from pgitool.data.ranks import ALONE, Ranks, gather, launched, on_this_machine, portions
 from pgitool.errors import PgiError
 from pgitool.memory import memory_limit
@@ -159,6 +159,8 @@ class PgiStream(torch.utils.data.IterableDataset[Batch]):
         pgi: str | None = None,
         augment: Augment | None = None,
         *,
+        normals: bool = False,
+        parts: bool = False,
         batch: int = 64,
         shuffle: bool = True,
         seed: int = 0,
@@ -174,10 +176,10 @@ class PgiStream(torch.utils.data.IterableDataset[Batch]):
         check_range("batch", batch, 1, 1 << 30)
         check_range("seed", seed, 0, MAX_SEED)
         store = open_store(store)
-        self.pgi, self.classes = store.choose_encoding(pgi), store.classes
+        self.pgi, self.classes, self.parts = store.choose_encoding(pgi), store.classes, store.header["parts"]
         self.batch, self.shuffle, self.seed = batch, shuffle, seed
         buffer_bytes = _default_buffer(_own_memory()) if buffer_bytes is None else buffer_bytes
-        self._shapes = ShapeStream(Images(store, self.pgi, augment), split, buffer_bytes)
+        self._shapes = ShapeStream(images_of(store, self.pgi, augment, normals, parts), split, buffer_bytes)
         self._steps = self._shapes.steps(batch, self._ranks)
         # Each worker's next epoch. Workers are copies, new or lasting, so they count in shared memory.
         self._epochs = torch.zeros(MAX_WORKERS, dtype=torch.int64).share_memory_()

@@ -51,12 +51,15 @@ def as_points(given: ShapeLike, what: str = "points") -> np.ndarray:
 
 def as_mesh(vertices: Any, faces: Any) -> Mesh:
     """Vertices that no face uses may be NaN, as in files."""
-    vertices, faces = np.require(_triples(vertices, "vertices"), np.float64, "CAW"), _triples(faces, "faces")
+    vertices, faces = (
+        np.require(_triples(vertices, "vertices"), np.float64, ("C", "A", "W")),
+        _triples(faces, "faces"),
+    )
     if faces.dtype.kind == "f" and (faces != np.floor(faces)).any():
         raise ShapeError("faces must hold whole numbers, which are rows of the vertices")
     if faces.min() < 0 or faces.max() >= len(vertices):
         raise ShapeError(f"a face uses a vertex outside the {len(vertices)} that there are; count from 0")
-    faces = np.require(faces, np.int32, "CAW")
+    faces = np.require(faces, np.int32, ("C", "A", "W"))
     if not np.isfinite(vertices).all():
         _finite(np.where(np.isin(np.arange(len(vertices)), faces)[:, None], vertices, 0), "vertices")
     return Mesh(vertices, faces)
@@ -79,7 +82,7 @@ def _finite(array: np.ndarray, what: str) -> np.ndarray:
     if not np.isfinite(array).all():
         row = np.argmin(np.isfinite(array).all(axis=1))
         raise ShapeError(f"row {row} of the {what} is NaN or infinite; remove such rows first")
-    return np.require(array, np.float64, "CAW")
+    return np.require(array, np.float64, ("C", "A", "W"))
 
 
 def _per_point(values: Any, what: str, points: np.ndarray) -> np.ndarray:

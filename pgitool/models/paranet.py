@@ -1,23 +1,26 @@
 """ParaNet with one set of weights for all shapes: Off-IO, and with soft resampling the joint network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from pgitool.geometry.resampling import pixel_places
+from pgitool.models.interface import Criterion, Groups, groups_of, loss_of, without_muon
 from pgitool.models.layers.backbones import BACKBONES, FEATURES
 from pgitool.models.layers.neighbours import nearest_rows
 from pgitool.models.layers.unfolding import WIDTHS, repulsion
+from pgitool.models.registry import MODELS, Model
 
 GAUSSIAN_TO_LOGISTIC = 1.7  # sigmoid(1.7 z) is nearly uniform for a standard normal z
 NEIGHBOURS = 5  # K of Eq. 5
 ALPHA, BETA = 1.0, 0.1  # of Eq. 8
 FIRST_TAU = 0.25  # of the distance between pixels; at the paper's 1e-5 nearly all weights are one-hot
-TAU_PACE = 10.0  # log τ moves this many times faster than other weights
+TAU_LR_SCALE = 10.0  # log τ moves this many times faster than other weights
+UNFOLDER_LR_SCALE = 0.05  # in joint training it is only tuned
 
 
 def equal_counts(points: torch.Tensor, counts: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
@@ -98,7 +101,7 @@ class Joint(nn.Module):
 
     @property
     def tau(self) -> torch.Tensor:
-        return FIRST_TAU / (self.resolution - 1) * (-TAU_PACE * self.cooling).exp()
+        return FIRST_TAU / (self.resolution - 1) * (-TAU_LR_SCALE * self.cooling).exp()
 
     def images_and_loss(
         self, points: torch.Tensor, counts: torch.Tensor
@@ -116,3 +119,37 @@ class Joint(nn.Module):
 
     def forward(self, points: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
         return self.classifier(self.images_and_loss(points, counts)[0])
+
+    def loss(
+        self, inputs: Sequence[torch.Tensor], labels: torch.Tensor, criterion: Criterion
+    ) -> torch.Tensor:
+        images, loss = self.images_and_loss(*inputs)
+        return loss + loss_of(self.classifier, [images], labels, criterion)
+
+    def parameter_groups(self) -> Groups:
+        tuned = {"params": self.unfolder.parameters(), "muon": False, "lr_scale": UNFOLDER_LR_SCALE}
+        return [*groups_of(self.classifier), tuned]
+
+    def metrics(self) -> dict[str, float]:
+        return {"tau": self.tau.item()}
+
+
+class Pretrained(nn.Module):
+    """An unfolder alone, under the name that it has in `Joint`, so that the weights of either can encode."""
+
+    def __init__(self, unfolder: dict[str, Any]) -> None:
+        super().__init__()
+        self.unfolder = Unfolder(**unfolder)
+
+    def forward(self, points: torch.Tensor) -> torch.Tensor:
+        return self.unfolder(points)
+
+    def parameter_groups(self) -> Groups:
+        shapes = [mlp.get_submodule("shape") for mlp in self.unfolder.mlps]
+        return without_muon(self.unfolder.backbone, *shapes)
+
+
+MODELS["paranet"] |= {
+    name: Model(Pretrained, {"unfolder": {"backbone": name, "summary_points": 128}}, "points")
+    for name in BACKBONES
+}

@@ -1,15 +1,16 @@
 """What every task needs to apply a run to files that are in no store."""
 
+import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from pgitool.encoders import Encode, load_encoder
 from pgitool.files import Files, as_paths
+from pgitool.geometry.validate import ShapeLike, as_shape
+from pgitool.pipeline.query import Query, prepare_query, read_query
 from pgitool.pipeline.sources.folders import discover
-from pgitool.settings import Encoding
-from pgitool.training.runs import Run
+from pgitool.training.task import S
+from pgitool.training.trained import Trained
 
 
 class Named(NamedTuple):
@@ -32,9 +33,13 @@ def shapes_in(files: Files) -> Iterator[Named]:
             yield Named(path, 0, path.name)
 
 
-def encoder_of(run: Run, device: str | None) -> AbstractContextManager[Encode | None]:
-    """Encodes as the run's store did; None for a run that reads points."""
-    if run.settings["encoding"] is None:
-        return nullcontext()
-    encoding, points = Encoding(**run.settings["encoding"]), run.settings["sampling"]["points"]
-    return load_encoder(encoding.mode).prepared(points, encoding, device, run.encoder())
+class Predictor(Trained[S]):
+    """A trained network that prepares new shapes as its store's were."""
+
+    def query(self, shape: ShapeLike, up: str | None) -> Query:
+        up, sampling = up or self.settings.up, self.settings.sampling
+        if isinstance(shape, str | os.PathLike):
+            return read_query(Path(shape), 0, sampling, up)
+        if isinstance(shape, Named):
+            return read_query(shape.path, shape.item, sampling, up)
+        return prepare_query(as_shape(shape), sampling, up or getattr(shape, "up", "z"))

@@ -14,8 +14,8 @@ ITERATIONS = 4
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, matrices: Iterable[torch.Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__([{"params": list(matrices)}], {"lr": lr, "weight_decay": weight_decay})
+    def __init__(self, params: Iterable[Any], lr: float, weight_decay: float) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -35,7 +35,7 @@ class Muon(torch.optim.Optimizer):
         updates = [update.flatten(1) for update in torch._foreach_lerp(gradients, momenta, MOMENTUM)]
         torch._foreach_mul_(weights, 1 - lr * weight_decay)
         for weight, update in zip(weights, orthogonalise(updates, lr), strict=True):
-            weight.sub_(update.view(weight.shape), alpha=max(1, len(update) / update.shape[1]) ** 0.5)
+            weight.sub_(update.reshape(weight.shape), alpha=max(1, len(update) / update.shape[1]) ** 0.5)
 
 
 def orthogonalise(matrices: list[torch.Tensor], size: torch.Tensor | float = 1.0) -> list[torch.Tensor]:

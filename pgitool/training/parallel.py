@@ -1,58 +1,52 @@
 """One task on several ranks, taking the steps that one process would take on all their batches joined."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch.nn.parallel import DistributedDataParallel
 
-from pgitool.training.stepper import Task
+from pgitool.data.inputs import Batch
 
-Norm = torch.nn.BatchNorm1d | torch.nn.BatchNorm2d
+Loss = Callable[[Batch], torch.Tensor]
 
 
-class ParallelTask:
-    """`task`, whose gradients are averaged over the ranks and whose batch norms see every rank's shapes."""
+def plain_norms(network: torch.nn.Module) -> list[Any]:
+    """Its batch norms of torch's own classes and defaults. Others are left to work as their makers meant."""
+    norms = [m for m in network.modules() if type(m) in (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d)]
+    return [norm for norm in norms if norm.affine and norm.track_running_stats and norm.momentum]
 
-    def __init__(self, task: Task, device: torch.device) -> None:
-        self.task, self.model, self.steps = task, task.model.to(device), task.steps
-        for module in self.model.modules():
-            if isinstance(module, Norm):
-                module.forward = partial(_shared_norm, module)  # type: ignore[method-assign]
-        # The strides of a 1×1 convolution's gradient differ only along its axes of one, which costs nothing.
-        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-        self._loss = DistributedDataParallel(_Loss(task), [device] if device.type == "cuda" else None)
 
-    def batches(self, rng: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
-        return self.task.batches(rng)
+def shared_loss(network: torch.nn.Module, loss: Loss, device: torch.device) -> Loss:
+    """`loss`, with gradients averaged over the ranks and batch norms that see every rank's shapes."""
+    for norm in plain_norms(network):
+        norm.forward = partial(_shared_norm, norm)
+    # The strides of a 1×1 convolution's gradient differ only along its axes of one, which costs nothing.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+    shared = DistributedDataParallel(_Loss(network, loss), [device] if device.type == "cuda" else None)
 
-    def loss(self, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        """Weighted by this rank's share of the shapes, so that every shape counts the same."""
+    def weighted(batch: Batch) -> torch.Tensor:
+        """By this rank's share of the shapes, so that every shape counts the same."""
         shapes = torch.full((), float(len(batch[0])), device=batch[0].device)
         dist.all_reduce(shapes)
-        return self._loss(batch) * (len(batch[0]) * dist.get_world_size() / shapes)
+        return shared(batch) * (len(batch[0]) * dist.get_world_size() / shapes)
 
-    def validate(self) -> dict[str, float]:
-        return self.task.validate()
-
-    def matrices(self) -> list[torch.nn.Parameter]:
-        return self.task.matrices()
+    return weighted
 
 
 class _Loss(torch.nn.Module):
-    """DistributedDataParallel follows only `forward`, and tasks call other methods of their networks too."""
+    """DistributedDataParallel follows only `forward`, and waits for a gradient of every weight."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, network: torch.nn.Module, loss: Loss) -> None:
         super().__init__()
-        self.model, self.loss = task.model, task.loss
+        self.network, self.loss = network, loss
 
-    def forward(self, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        return self.loss(batch)
+    def forward(self, batch: Batch) -> torch.Tensor:
+        return self.loss(batch) + 0 * sum(weight.sum() for weight in self.network.parameters())
 
 
 def _shared_norm(norm: Any, values: torch.Tensor) -> torch.Tensor:

@@ -1,26 +1,33 @@
-"""The one training loop. A task gives it batches, a loss and validation; it gives back a finished run."""
+"""The one way to train: from a task and the user's options to a finished run."""
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from pgitool.data import ranks
+from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.files import sole_writer
 from pgitool.memory import keep_freed_memory
+from pgitool.models.interface import metrics_of
+from pgitool.models.registry import given_model, recorded_model
 from pgitool.pictures.curves import save_curves
 from pgitool.report import Progress, log, silent
-from pgitool.store.store import Store
-from pgitool.training.parallel import Norm, ParallelTask
-from pgitool.training.runs import Run, resumable_run, start_run
-from pgitool.training.stepper import Schedule, Stepper, Task
-from pgitool.training.testing import require_encoding
+from pgitool.store.format import TRAIN, VAL
+from pgitool.store.store import Store, open_store
+from pgitool.training.leaks import training_record
+from pgitool.training.parallel import plain_norms
+from pgitool.training.ranks import together
+from pgitool.training.runs import Run, start_run, unfinished_runs
+from pgitool.training.settings import Options
+from pgitool.training.stepper import Stepper, state_of
+from pgitool.training.task import Task
+from pgitool.training.trained import require_encoding
 from pgitool.weights.files import Weights, save_tensors
 
 NORM_MOMENTUM = 0.1  # torch's default
@@ -29,52 +36,72 @@ CHECKPOINT_SECONDS = 5.0  # between checkpoints, at least; they are taken at the
 History = list[dict[str, float]]
 
 
-def prepare(
-    name: str,
-    store: Store,
-    rows: np.ndarray,
-    resuming: dict[str, Any] | None,
-    resolve: Callable[[], tuple[dict[str, Any], Weights | None]],
-    build: Callable[[dict[str, Any], Weights | None], Task],
-) -> tuple[Task, Run, Schedule]:
-    """The first arguments of `fit`, for the task `name` on these `rows`.
-
-    `resuming` holds the options given with `--resume`. Without it, `resolve` gives the settings and the
-    encoder. `build` makes the task from those two, before a new run has a folder to leave behind.
-    """
-    if resuming is not None:
-        run = resumable_run(name, store, resuming, rows=rows)
-        if run.settings.get("classes", store.classes) != store.classes:
-            raise PgiError(f"the store's classes changed after {run.folder} began; drop --resume")
-        if "encoding" in run.settings:
-            require_encoding(store, run)
-        task = build(run.settings, run.encoder())
-    else:
-        settings, encoder = resolve()
-        task = build(settings, encoder)
-
-        def start() -> Run:
-            run = start_run(name, store, settings, store.summary["hash"][rows].tolist(), rows)
-            run.keep_encoder(encoder)
-            return run
-
-        run = one_run(start)
-    return task, run, Schedule(**run.settings["schedule"])
+def train(kind: type[Task], options: Options) -> Run:
+    """Train into a new folder under `runs/`, or finish an interrupted run with just the same settings."""
+    with together(options.device) as device, torch_threads(options.workers):
+        store = open_store(options.store)
+        task, run = (_resumed if options.resume else _started)(kind, store, options)
+        _fit(task, run, device, options.progress)
+    return run
 
 
-def one_run(start: Callable[[], Run]) -> Run:
-    """The run that the first rank starts."""
-    return ranks.gather(start() if ranks.current().own == 0 else None)[0]  # type: ignore[return-value]
+def new_task(kind: type[Task], store: Store, options: Options) -> tuple[Task, Weights | None]:
+    """The task that `options` ask for, and the pre-trained weights that its run must keep."""
+    given = kind.usual_model(store, options) if options.model is None else options.model
+    name, model = given_model(kind.name, given)
+    settings, start = kind.resolve(store, options, name, model)
+    return kind(store, settings, model, start, options), start
 
 
-def fit(task: Task, run: Run, schedule: Schedule, device: torch.device, progress: Progress = silent) -> None:
-    """Train `task.model` to the end of `schedule`, from the run's checkpoint if it has one.
+def _started(kind: type[Task], store: Store, options: Options) -> tuple[Task, Run]:
+    """The task is made first, so that one which is refused leaves no folder behind."""
+    task, start = new_task(kind, store, options)
+    settings = task.settings
+
+    def find() -> Run:
+        for run in unfinished_runs(kind.name, store):
+            same = kind.settings_type.from_json(run.settings).to_json() == settings.to_json()
+            if same and run.trains_on(store, task.rows):
+                return run
+        return start_run(kind.name, store, settings.to_json(), task.rows, start)
+
+    return task, ranks.gather(find() if ranks.current().own == 0 else None)[0]  # type: ignore[return-value]
+
+
+def _resumed(kind: type[Task], store: Store, options: Options) -> tuple[Task, Run]:
+    """The last unfinished run, which the options given and the store must agree with."""
+    run = next(unfinished_runs(kind.name, store), None)
+    if run is None:
+        raise PgiError(f"runs/ has no unfinished run of `train {kind.name}` on {store.path}; drop --resume")
+    settings = kind.settings_type.from_json(run.settings)
+    if "val" not in run.settings and not (store.summary["split"] == VAL).any():
+        shapes = len(set(store.summary["hash"][store.summary["split"] == TRAIN].tolist()))
+        settings = replace(settings, val=min(0.1, 500 / max(shapes, 1)))  # as 0.2.0 held them out
+    for name in (entry.name for entry in fields(options)):
+        given, recorded = getattr(options, name), getattr(settings, name, None)
+        if name == "model" and settings.code:  # the user's own may have moved; its weights must still fit
+            continue
+        if hasattr(settings, name) and given is not None and given is not False and given != recorded:
+            option = name.replace("_", "-")
+            raise PgiError(f"{run.folder} has --{option} {recorded}; drop that option, or --resume")
+    if getattr(settings, "classes", store.classes) != store.classes:
+        raise PgiError(f"the store's classes changed after {run.folder} began; drop --resume")
+    require_encoding(store, settings, run.folder)
+    model = recorded_model(kind.name, settings.model, options.model, run.folder)
+    task = kind(store, settings, model, run.encoder(), options)
+    if not run.trains_on(store, task.rows):
+        raise PgiError(f"the training shapes changed after {run.folder} began; drop --resume")
+    return task, run
+
+
+def _fit(task: Task, run: Run, device: torch.device, progress: Progress) -> None:
+    """Train to the end of the schedule, from the run's checkpoint if it has one.
 
     Every rank calls it, with a task that serves that rank's share. Only the first writes and shows progress.
     """
     keep_freed_memory()
-    own, size = ranks.current()
-    stepper = Stepper(task if size == 1 else ParallelTask(task, device), schedule, device)
+    (own, size), schedule, stepper = ranks.current(), task.settings.schedule, Stepper(task, device)
+    norms = [norm for norm in plain_norms(task.network) if norm.momentum == NORM_MOMENTUM]
     checkpoint, first = run.folder / "checkpoint.safetensors", own == 0
     with sole_writer(run.folder / ".lock", run.folder) if first else nullcontext():
         done = _restore(stepper, checkpoint, task.steps)
@@ -92,38 +119,40 @@ def fit(task: Task, run: Run, schedule: Schedule, device: torch.device, progress
             for epoch in range(done, schedule.epochs):
                 rng = np.random.default_rng((schedule.seed, epoch))
                 torch.manual_seed(int(rng.integers(1 << 63)) + own)
-                task.model.train()
+                task.network.train()
                 total = torch.zeros((), device=device)
                 for step, batch in enumerate(task.batches(rng), epoch * task.steps):
-                    if step < 1 / NORM_MOMENTUM:
-                        _average_norms(task.model, step)
+                    # Plain means at first, or a short run would end with the norms' made-up starting values.
+                    for norm in norms if step < 1 / NORM_MOMENTUM else ():
+                        norm.momentum = 1 / (step + 1)
                     total += stepper.step(batch, schedule.factor(step, schedule.epochs * task.steps))
                     advance(1)
                 loss = sum(ranks.gather(total.item())) / (size * task.steps)
                 if not math.isfinite(loss):
                     raise PgiError(f"the loss is not finite in epoch {epoch + 1}; try another --seed")
-                task.model.eval()
+                task.network.eval()
                 with torch.no_grad():
-                    metrics = {"loss": loss, **task.validate()}
+                    metrics = {"loss": loss, **metrics_of(task.network), **task.validate()}
                 history.append({"epoch": epoch + 1, "seconds": round(time.monotonic() - began, 2), **metrics})
                 if first and (time.monotonic() - saved >= CHECKPOINT_SECONDS or epoch == done):
                     run.update(history=history)  # first, so that it is never behind the checkpoint
                     stepper.save(checkpoint, epoch + 1)
                     saved = time.monotonic()
                     log.info("Epoch %d: %s", epoch + 1, ", ".join(f"{k} {v:.4g}" for k, v in metrics.items()))
-        task.model.eval()
+        task.network.eval()
         if first:
-            _finish(run, task.model, history, checkpoint)
+            _finish(run, task, history, checkpoint)
     run.record = ranks.gather(run.record if first else {})[0]
 
 
 def _restore(stepper: Stepper, checkpoint: Path, steps: int) -> int:
     """Load the checkpoint, if there is a sound one, and return its count of epochs."""
     try:
-        done = stepper.load(checkpoint) if checkpoint.exists() else 0
+        saved = Weights.read(checkpoint) if checkpoint.exists() else None
     except PgiError:
         log.warning("%s is damaged, so training starts again", checkpoint)
-        done = 0
+        saved = None
+    done = stepper.load(saved) if saved else 0
     if len(set(ranks.gather((done, steps, checkpoint.parent.exists())))) > 1:
         raise PgiError(
             f"the ranks see different files; give all of them the same store and the same {checkpoint.parent}"
@@ -131,11 +160,11 @@ def _restore(stepper: Stepper, checkpoint: Path, steps: int) -> int:
     return done
 
 
-def _finish(run: Run, model: torch.nn.Module, history: History, checkpoint: Path) -> None:
-    encoder = run.encoder()
-    seen = run.trained_on | (encoder.trained_on if encoder else set())
-    about = {"task": run.task, "settings": run.settings, "trained_on": sorted(seen)}
-    save_tensors(run.folder / "model.safetensors", model.state_dict(), about)
+def _finish(run: Run, task: Task, history: History, checkpoint: Path) -> None:
+    record = training_record(task.store, task.rows, run.encoder())
+    record["trained_on"] = sorted(run.trained_on.union(record["trained_on"]))
+    about = {"task": run.task, "settings": run.settings, **record}
+    save_tensors(run.folder / "model.safetensors", state_of(task.network), about)
     run.update(history=history, finished=True)
     for leftover in [checkpoint, *run.folder.glob("*.partial")]:
         leftover.unlink(missing_ok=True)
@@ -143,10 +172,3 @@ def _finish(run: Run, model: torch.nn.Module, history: History, checkpoint: Path
         save_curves(history, run.folder / "curves.png")
     except Exception as error:  # whatever went wrong, the run is whole without its picture
         log.warning("The curves of %s could not be drawn: %s", run.folder, error)
-
-
-def _average_norms(model: torch.nn.Module, step: int) -> None:
-    """Make batch norms take plain means at first, or a short run ends with their made-up starting values."""
-    for module in model.modules():
-        if isinstance(module, Norm):
-            module.momentum = 1 / (step + 1)

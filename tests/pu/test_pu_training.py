@@ -11,9 +11,10 @@ from toys import toy, write_mesh
 import pgitool
 from pgitool import PgiError
 from pgitool.models.pu.paranet_pu import ParaNetPU
-from pgitool.tasks.pu import paranet_model, sheet_model
+from pgitool.tasks.pu import paranet_model
 from pgitool.tasks.pu.evaluate import eval_pu
 from pgitool.tasks.pu.models import load_upsampler
+from pgitool.tasks.pu.sheet_model import SheetModel
 from pgitool.tasks.pu.sources import source_rows
 from pgitool.tasks.pu.train import train_pu
 from pgitool.tasks.pu.truth import Truth
@@ -76,9 +77,9 @@ def test_shapes_outside_the_test_split_are_scored_when_there_is_no_other(small):
 
 def test_an_interrupted_run_resumes_to_the_same_weights(small, monkeypatch):
     whole = Weights.read(train_pu(epochs=2, workers=1).folder).tensors
-    calls, loss = iter(range(3)), sheet_model.loss
+    calls, loss = iter(range(3)), SheetModel.patch_loss
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(sheet_model, "loss", lambda *given: (next(calls), loss(*given))[1])
+        patch.setattr(SheetModel, "patch_loss", lambda *given: (next(calls), loss(*given))[1])
         train_pu(epochs=2, workers=1)
     torch.testing.assert_close(Weights.read(train_pu(resume=True, workers=1).folder).tensors, whole)
 
@@ -103,12 +104,12 @@ def test_dense_clouds_train_and_sparse_ones_are_refused(short_epochs):
     assert off_sphere(Truth(pgitool.Cloud(sphere(6000))).nearest(sphere(100, 1) * 1.05)).max() < 5e-3
 
 
-def descend(model, net, steps, rate):
+def descend(net, steps, rate):
     """The losses of `steps` steps on one patch."""
     optimiser, shapes, losses = torch.optim.Adam(net.parameters(), rate), [Truth(toy("rod"))], []
     for _ in range(steps):
         optimiser.zero_grad()
-        losses.append(model.loss(net, shapes, np.random.default_rng(0)))
+        losses.append(net.patch_loss(shapes, np.random.default_rng(0)))
         losses[-1].backward()
         optimiser.step()
     idle = {name for name, weight in net.named_parameters() if not weight.grad.any()}
@@ -118,19 +119,19 @@ def descend(model, net, steps, rate):
 
 def test_the_default_network_learns():
     torch.manual_seed(0)
-    losses = descend(sheet_model, sheet_model.build(), 15, 1e-3)
+    losses = descend(SheetModel(), 15, 1e-3)
     assert losses[-1] < 0.9 * losses[0]
 
 
 def test_a_narrow_paranet_pu_learns():
     torch.manual_seed(0)
-    losses = descend(paranet_model, ParaNetPU(32), 4, 3e-4)
+    losses = descend(paranet_model.ParanetModel(32), 4, 3e-4)
     assert losses[-1] < 0.9 * losses[0]
 
 
 def test_paranet_pu_has_the_outputs_of_table_6():
     with torch.device("meta"):
-        net, shapes = paranet_model.build(), []
+        net, shapes = ParaNetPU(), []
         for layer in [*net.embed, *net.ups, *net.downs, net.head]:
             layer.register_forward_hook(lambda _, given, output: shapes.append(tuple(output.shape[1:3])))
         points, sides = net(torch.zeros(1, 3, 128, 128))
@@ -141,12 +142,10 @@ def test_paranet_pu_has_the_outputs_of_table_6():
 
 def test_paranet_pu_s_loss_is_emd_plus_equation_9():
     grid = np.indices((4, 4, 1)).reshape(3, -1).T * 0.5
-    found = paranet_model.patch_loss(torch.tensor(grid[::-1] + np.array([0, 0, 0.1])), grid)
+    found = paranet_model.emd_loss(torch.tensor(grid[::-1] + np.array([0, 0, 0.1])), grid)
     assert found.item() == pytest.approx(0.1 - 0.01 * 0.5 * np.exp(-0.5))
 
 
-def test_a_paranet_pu_run_upsamples(small, monkeypatch, command):
-    monkeypatch.setattr(paranet_model, "build", lambda: ParaNetPU(32))
-    monkeypatch.setattr(paranet_model, "STEPS", 1)
+def test_a_paranet_pu_run_upsamples(small, command):
     command("train", "pu", "--model", "paranet-pu", "--epochs", 1)
     assert upsample_cloud(sphere(300), 4, load_upsampler("runs/pu-001")).points.shape == (1200, 3)

@@ -1,9 +1,12 @@
 """The default classifier."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from pgitool.models.cls.window_net import WindowNet
+from pgitool.models.interface import Criterion, Groups, without_muon
 
 POSES = 8  # the mirror images and quarter turns about z; the first is the shape as it is
 POSED = 0.85  # share of the training shapes whose pose is drawn at random
@@ -27,6 +30,7 @@ class MomentNet(WindowNet):
     """
 
     wide = True
+    posed_steps = 0.0
 
     def __init__(self, classes: int, width: int = 64, dropout: float = 0.3) -> None:
         super().__init__(classes, width, dropout)
@@ -37,17 +41,28 @@ class MomentNet(WindowNet):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._logits(self.scales(images), images.new_zeros(len(images), dtype=torch.int64))
+        return self._logits(self.scales(images), images.new_zeros(images.shape[0], dtype=torch.int64))
 
-    def guesses(self, images: Tensor, steps: int) -> list[tuple[float, Tensor]]:
-        """In a training of `steps`: weights in the loss, and logits of the shape and of each coarse pixel."""
+    def on_train_start(self, steps: int) -> None:
+        self.posed_steps = steps - max(PLAIN_SHARE * steps, PLAIN_STEPS)
+
+    def loss(self, inputs: Sequence[Tensor], labels: Tensor, criterion: Criterion) -> Tensor:
+        """That of the shape in a random pose, and of each coarse pixel's own guess."""
+        (images,) = inputs
         poses = torch.randint(POSES, (len(images),), device=images.device)
-        share = POSED * (self.steps < steps - max(PLAIN_SHARE * steps, PLAIN_STEPS)) * self.training
+        share = POSED * (self.steps < self.posed_steps) * self.training
         poses = poses * (torch.rand(len(images), device=images.device) < share)
         self.steps += self.training
         scales = self.scales(posed(images, poses))
-        local = [(LOCAL_WEIGHT, head(scale)) for head, scale in zip(self.head_local, scales[1:], strict=True)]
-        return [(1.0, self._logits(scales, poses)), *local]
+        loss = criterion(self._logits(scales, poses), labels)
+        for head, scale in zip(self.head_local, scales[1:], strict=True):
+            logits = head(scale).movedim(1, -1).flatten(0, -2)
+            truth = labels[:, None].expand(-1, len(logits) // len(labels)).flatten()
+            loss = loss + LOCAL_WEIGHT * criterion(logits, truth)
+        return loss
+
+    def parameter_groups(self) -> Groups:
+        return without_muon(self.head, self.head_poses, self.head_local)
 
     def _logits(self, scales: list[Tensor], poses: Tensor) -> Tensor:
         *layers, last = self.head

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 
+from pgitool.models.interface import Groups, without_muon
 from pgitool.models.layers.resnet import Block, convolution
 
 
@@ -57,3 +58,6 @@ class ParaNetSc(nn.Module):
             order = torch.randperm(images[0, 0].numel(), generator=generator).to(images.device)
             images = images.flatten(2)[:, :, order].view(images.shape)
         return self.head(self.stages(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3)))
+
+    def parameter_groups(self) -> Groups:
+        return without_muon(self.head)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from pgitool.models.interface import Groups, without_muon
 from pgitool.models.layers.resnet import Block, convolution
 
 PIECE_POINTS = 1 << 14  # that a GPU embeds at once outside training, so memory does not grow with a cloud
@@ -70,6 +71,9 @@ class PeNet(nn.Module):
         image = self.norm(self.encoder(points, counts)).view(len(points), 1, -1, 32)
         return self.head(self.stages(image).flatten(1))
 
+    def parameter_groups(self) -> Groups:
+        return without_muon(self.head)
+
 
 class PeNetPoints(nn.Module):
     """Per-point features for segmentation: each point's own, joined to the shape's vector and category."""
@@ -103,6 +107,9 @@ class VectorHead(nn.Module):
 
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         return self.head(F.dropout(self.norm(vectors), 0.1, self.training))
+
+    def parameter_groups(self) -> Groups:
+        return without_muon(self.head)
 
 
 def _dense(inputs: int, classes: int) -> nn.Sequential:

@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from pgitool.models.interface import Groups, without_muon
 from pgitool.models.layers.stem import MomentStem
 from pgitool.models.layers.windows import GlobalMax, WindowPool
 
@@ -43,3 +44,6 @@ class WindowNet(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.head(self.pooled(self.scales(images)))
+
+    def parameter_groups(self) -> Groups:
+        return without_muon(self.head)

@@ -15,6 +15,19 @@ def in_pieces(images: torch.Tensor, size: int) -> bool:
     return not torch.compiler.is_compiling() and images.is_cpu and len(images) > size
 
 
+def as_image(points: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """[B, C, N, 1] values of points as [B, C, M, M], by their [B, M, M] layout."""
+    rows = index.flatten(1)[:, None].expand(-1, points.shape[1], -1)
+    return points[..., 0].gather(2, rows).unflatten(2, index.shape[1:])
+
+
+def first_pixels(index: torch.Tensor, count: int) -> torch.Tensor:
+    """For a flat [B, P] layout, the first pixel of each of `count` points, so that each counts once."""
+    places = torch.arange(index.shape[1], device=index.device).expand_as(index)
+    last = index.new_full((index.shape[0], count), index.shape[1] - 1)
+    return last.scatter_reduce(1, index, places, "amin")
+
+
 def falloff(squared: torch.Tensor, radius: float) -> torch.Tensor:
     """Weights for these squared distances: a bell of about this radius, cheaper than a Gaussian."""
     return (squared * (0.5 / radius**2)).add_(1).square_().square_().reciprocal_()

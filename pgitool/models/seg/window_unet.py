@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pgitool.models.layers.windows import FAR, PAIRS, falloff, in_pieces
+from pgitool.models.layers.windows import FAR, PAIRS, as_image, falloff, first_pixels, in_pieces
 
 FINE_RADIUS = 0.07
 RADII = (0.1, 0.2, 0.4, 1.0)
@@ -131,8 +131,8 @@ class WindowUnet(nn.Module):
     ) -> torch.Tensor:
         batch, side = index.shape[0], -(-index.shape[1] // 4) * 4
         enlarge = torch.arange(side, device=index.device) * index.shape[1] // side
-        index = index[:, enlarge[:, None], enlarge].flatten(1)
-        image = points[..., 0].gather(2, index[:, None].expand(-1, 6, -1)).view(batch, 6, side, side)
+        index = index[:, enlarge[:, None], enlarge]
+        image = as_image(points, index)
         with torch.autocast(points.device.type, enabled=False):
             near, wide = describe_pixels(image)
             half, quarter = image[:, :3, ::2, ::2], image[:, :3, ::4, ::4].flatten(2).mT
@@ -159,11 +159,8 @@ class WindowUnet(nn.Module):
         middle = self.up(self.skip(middle) + self.from_deep(tokens).flatten(0, 1).index_select(0, to_quarter))
         pixels = self.last(self.detail(fine) + middle.index_select(0, to_half))
 
-        # Each point takes its first pixel, so it counts once however many it fills.
-        places = torch.arange(batch * side * side, device=index.device).view_as(index)
-        first = index.new_zeros(batch, points.shape[2]).scatter_reduce(
-            1, index, places, "amin", include_self=False
-        )
+        first = first_pixels(index.flatten(1), points.shape[2])
+        first = first + torch.arange(batch, device=index.device)[:, None] * side**2
         return pixels.index_select(0, first.flatten()).unflatten(0, first.shape)
 
 

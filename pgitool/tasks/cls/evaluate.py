@@ -7,15 +7,19 @@ import numpy as np
 
 from pgitool.data.dataset import StoreLike
 from pgitool.data.splits import labelled_rows
-from pgitool.devices import pick_device, torch_threads
+from pgitool.data.stream import hold_or_stream
+from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.io.write_csv import write_csv
+from pgitool.models.registry import ModelLike
 from pgitool.pictures.confusion import save_confusion
 from pgitool.report import Progress, log, silent
 from pgitool.store.store import open_store
-from pgitool.tasks.cls.model import classify, load_classifier, make_dataset, require_labels
+from pgitool.tasks.cls.predict import Classifier
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
-from pgitool.training.testing import RunLike, require_run, unseen_rows
+from pgitool.tasks.cls.settings import require_labels
+from pgitool.tasks.cls.train import classify, inputs_of
+from pgitool.training.trained import RunLike
 
 CONFUSED_PAIRS = 10
 
@@ -24,6 +28,7 @@ def eval_cls(
     store: StoreLike = None,
     run: RunLike = None,
     *,
+    model: ModelLike = None,
     workers: int | None = None,
     device: str | None = None,
     progress: Progress = silent,
@@ -33,31 +38,33 @@ def eval_cls(
     Classes are matched by name, so the store need not be the one that the run was trained on. The confusion
     matrix is saved in the run's folder, if that can be written.
     """
-    store, target = open_store(store), pick_device(device)
+    store = open_store(store)
     require_labels(store)
-    found, rows = require_run("cls", store, run), labelled_rows(store, "test")
-    dataset = make_dataset(store, unseen_rows(store, found, rows), found.settings)
+    found, rows = Classifier(run, model, device, store), labelled_rows(store, "test")
+    unseen, dataset = found.unseen(store, rows), hold_or_stream(inputs_of(store, found.settings), rows)
 
     # Classes that the run never saw come last, and count as mistakes.
-    known: list[str] = found.settings["classes"]
+    known = found.classes
     classes = known + [name for name in store.classes if name not in known]
     truth = np.array([classes.index(name) for name in store.classes])[dataset.labels.numpy()]
     if (truth >= len(known)).all():
-        raise PgiError(f"{found.folder} knows none of the classes of {store.path}; train a run on this store")
+        raise PgiError(f"{found.path} knows none of the classes of {store.path}; train a run on this store")
     if unknown := [classes[label] for label in np.unique(truth[truth >= len(known)])]:
         log.warning("The run does not know, and so gets wrong, the classes: %s", ", ".join(unknown))
 
-    model = load_classifier(found, target)
     with torch_threads(workers), progress("Classifying", len(dataset), "shapes") as advance:
-        confusion = confusion_matrix(truth, classify(model, dataset, advance), len(classes))
+        predicted = classify(found.network, dataset, advance)
+    confusion = confusion_matrix(truth[unseen], predicted[unseen], len(classes))
+    whole = {**accuracies(confusion_matrix(truth, predicted, len(classes))), "shapes": len(rows)}
     shapes, right = confusion.sum(axis=1).tolist(), confusion.diagonal().tolist()
     return {
         **accuracies(confusion),
-        "shapes": len(dataset),
-        "left_out": len(rows) - len(dataset),
-        "run": str(found.folder),
-        "model": found.settings["model"],
-        "variant": found.settings["variant"],
+        "shapes": int(unseen.sum()),
+        "left_out": int((~unseen).sum()),
+        "all_test_shapes": whole,
+        "run": str(found.path),
+        "model": found.settings.model,
+        "variant": found.settings.variant,
         "classes": {
             name: {"shapes": count, "accuracy": hits / count}
             for name, count, hits in zip(classes, shapes, right, strict=True)
@@ -67,7 +74,7 @@ def eval_cls(
             {"truth": classes[true], "predicted": classes[predicted], "shapes": count}
             for true, predicted, count in most_confused(confusion, CONFUSED_PAIRS)
         ],
-        "confusion": _save(confusion, classes, found.folder),
+        "confusion": _save(confusion, classes, found.path) if found.run else None,
     }
 
 

@@ -1,41 +1,71 @@
-"""`pgitool predict cls`."""
+"""A trained classifier, on shapes in memory and in files."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
-import torch
 
-from pgitool.data.dataset import Batch
-from pgitool.devices import pick_device
-from pgitool.encoders import Encode
+from pgitool.devices import torch_threads
 from pgitool.errors import ShapeError
 from pgitool.files import Files
-from pgitool.pipeline.jobs import worker_count
-from pgitool.pipeline.query import read_query
+from pgitool.geometry.validate import ShapeLike
+from pgitool.models.registry import ModelLike
 from pgitool.report import Progress, silent
-from pgitool.settings import Sampling
-from pgitool.tasks.cls.model import load_classifier, logits_of
-from pgitool.tasks.prediction import Named, encoder_of, shapes_in
-from pgitool.training.testing import RunLike, require_run
+from pgitool.tasks.cls.settings import ClsSettings
+from pgitool.tasks.cls.train import Classification
+from pgitool.tasks.prediction import Named, Predictor, shapes_in
+from pgitool.threads import prefetch, worker_count
+from pgitool.training.trained import RunLike, one_or_many
 
-FILES_AT_ONCE = 32
+AT_ONCE = 32  # shapes
 
 
 @dataclass(frozen=True)
 class Prediction:
-    file: str
-    item: int  # which shape of a packed file
+    file: str = ""  # empty for a shape in memory
+    item: int = 0  # which shape of a packed file
     label: str | None = None
     probabilities: dict[str, float] = field(default_factory=dict)  # likeliest first
     error: str | None = None  # why there is no label
+
+
+class Classifier(Predictor[ClsSettings]):
+    task = Classification
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the network's outputs."""
+        return self.settings.classes
+
+    def predict(self, shapes: ShapeLike | Sequence[ShapeLike], up: str | None = None) -> Any:
+        """The `Prediction` for points, a mesh or a file, in any coordinates; for a list of them, a list."""
+        return one_or_many(shapes, lambda some: self.label([self.inputs(one, up) for one in some]))
+
+    def inputs(self, shape: ShapeLike, up: str | None) -> tuple[Any, ...]:
+        """One shape, as the item of a dataset would have it."""
+        cloud = self.query(shape, up).upright
+        if self.encoder is None:
+            return np.resize(cloud, (self.settings.sampling.points, 6)).T[..., None], len(cloud)
+        encoded = self.encoder([cloud])[0][0]
+        return (encoded if encoded.ndim == 1 else cloud[:, :3].T.take(encoded, axis=1),)
+
+    def label(self, inputs: Sequence[tuple[Any, ...]]) -> list[Prediction]:
+        found = []
+        for start in range(0, len(inputs), AT_ONCE):
+            batch = map(np.stack, zip(*inputs[start : start + AT_ONCE], strict=True))
+            for chances in self.logits(batch).softmax(dim=1).tolist():
+                ranked = sorted(zip(self.classes, chances, strict=True), key=lambda pair: -pair[1])
+                found.append(Prediction(label=ranked[0][0], probabilities=dict(ranked)))
+        return found
 
 
 def predict_cls(
     files: Files,
     run: RunLike = None,
     *,
+    model: ModelLike = None,
     up: str | None = None,
     workers: int | None = None,
     device: str | None = None,
@@ -45,46 +75,21 @@ def predict_cls(
 
     A file that cannot be read stops nothing: its prediction has an `error`.
     """
-    found = require_run("cls", None, run)
-    settings, model = found.settings, load_classifier(found, pick_device(device))
-    sampling, shapes = Sampling(**settings["sampling"]), list(shapes_in(files))
+    classifier, shapes = Classifier(run, model, device), list(shapes_in(files))
+
+    def read(shape: Named) -> tuple[Any, ...] | ShapeError:
+        try:
+            return classifier.inputs(shape, up)
+        except ShapeError as error:
+            return error
+
     predictions: list[Prediction] = []
-    with (
-        encoder_of(found, device) as encode,
-        ThreadPoolExecutor(worker_count(workers)) as pool,
-        progress("Classifying", len(shapes), "shapes") as advance,
-    ):
-
-        def prepare(shape: Named) -> Batch | ShapeError:
-            try:
-                query = read_query(shape.path, shape.item, sampling, up or settings["up"])
-            except ShapeError as error:
-                return error
-            return _inputs(query.upright, sampling.points, encode)
-
-        pending = iter(shapes)
-        while some := list(islice(pending, FILES_AT_ONCE)):
-            results = list(pool.map(prepare, some))
-            good = [result for result in results if not isinstance(result, ShapeError)]
-            batch = tuple(map(torch.stack, zip(*good, strict=True)))
-            chances = iter(logits_of(model, [batch]).softmax(dim=1).tolist() if good else [])
-            for (path, item, *_), result in zip(some, results, strict=True):
-                if isinstance(result, ShapeError):
-                    predictions.append(Prediction(str(path), item, error=str(result)))
-                    continue
-                ranked = sorted(
-                    zip(settings["classes"], next(chances), strict=True), key=lambda pair: -pair[1]
-                )
-                predictions.append(Prediction(str(path), item, ranked[0][0], dict(ranked)))
+    with torch_threads(1), progress("Classifying", len(shapes), "shapes") as advance:
+        pending = zip(shapes, prefetch(read, shapes, worker_count(workers), ahead=AT_ONCE), strict=True)
+        while some := list(islice(pending, AT_ONCE)):
+            labelled = iter(classifier.label([got for _, got in some if not isinstance(got, ShapeError)]))
+            for shape, got in some:
+                found = Prediction(error=str(got)) if isinstance(got, ShapeError) else next(labelled)
+                predictions.append(replace(found, file=str(shape.path), item=shape.item))
             advance(len(some))
     return predictions
-
-
-def _inputs(cloud: np.ndarray, points: int, encode: Encode | None) -> Batch:
-    """One shape, as the item of a dataset would have it."""
-    if encode is None:
-        return torch.from_numpy(np.resize(cloud, (points, 6))).T[..., None], torch.tensor(len(cloud))
-    encoded = encode([cloud])[0][0]
-    if encoded.ndim == 1:
-        return (torch.from_numpy(encoded),)
-    return (torch.from_numpy(cloud[encoded, :3]).permute(2, 0, 1),)

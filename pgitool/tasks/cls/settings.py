@@ -1,114 +1,103 @@
 """From the options of `train cls` to everything that decides a run's weights, apart from its shapes."""
 
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pgitool.data.augment import Augmentation
 from pgitool.data.splits import labelled_rows
 from pgitool.errors import PgiError
 from pgitool.geometry.layout import smallest_side
-from pgitool.models.cls.classifiers import CLASSIFIERS, Classifier
-from pgitool.models.cls.window_net import WindowNet
-from pgitool.models.layers.stem import SIDE
+from pgitool.models.registry import Model
 from pgitool.report import log
-from pgitool.settings import MAX_BATCH, MIN_BATCH, check_choice, check_range
+from pgitool.store.format import NONE
 from pgitool.store.store import Store
-from pgitool.training.stepper import Schedule
+from pgitool.training.settings import Options, Settings, default_epochs
 from pgitool.weights.files import Weights, shipped, stored_weights
 
+# The recipe of the default network, and of every one that brings no other.
+AUGMENTATION = {"scale": 1.45, "warp": 0.04}
+EFFORT, WEIGHT_DECAY = 4600, 0.3
 MAX_DEFAULT_EPOCHS = 200
 JOINT_EFFORT = 0.1  # a joint step costs over ten times a frozen one
 
 
-def resolve_settings(
-    store: Store,
-    model: str | None = None,
-    pgi: str | None = None,
-    epochs: int | None = None,
-    seed: int | None = None,
-    joint: bool = False,
-    batch: int | None = None,
-) -> tuple[dict[str, Any], Weights | None]:
-    """The settings, and the pre-trained weights that the run's inputs pass through, if there are any."""
-    model = model or ("vector-head" if pgi in store.embeddings else "moment-net")
-    check_choice("model", model, tuple(CLASSIFIERS))
-    kind = CLASSIFIERS[model]
-    network, augmentation = dict(kind.arguments), Augmentation(**kind.augmentation)
-    encoding = encoder = None
-    if joint:
-        encoder, side = _joint_start(store, model, pgi)
-        unfolder = encoder.arguments("unfolder", "pgitool train paranet")
+@dataclass(frozen=True, kw_only=True)
+class ClsOptions(Options):
+    joint: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClsSettings(Settings):
+    classes: list[str]
+    joint: bool = False
+    variant: str | None = None  # how it departs from its paper
+    label_smoothing: float = 0.2
+
+
+def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple[ClsSettings, Weights | None]:
+    shapes = _training_shapes(store, options.val)
+    network, pgi, side, start = dict(model.arguments), None, None, None
+    augmentation = Augmentation(**AUGMENTATION if model.augmentation is None else model.augmentation)
+    effort, batch = model.effort or EFFORT, 64 if shapes >= 2000 and not options.joint else 32
+    if options.joint:
+        start, side = _joint_start(store, name, model, options.pgi)
+        unfolder = start.arguments("unfolder", "pgitool train paranet")
         network = {"classifier": network, "unfolder": unfolder, "resolution": side}
         # The unfolder cannot part a dropped point from its twin, and would be punished for it.
         augmentation = replace(augmentation, rearrange=False, dropout=0.0)
-    elif kind.reads == "points":
-        if pgi is not None:
-            raise PgiError(f"{model} reads points, not an encoding; drop --pgi")
-        side = None
-    else:
-        pgi = _choose_encoding(store, model, pgi)
-        encoding, side = store.encoding(pgi), store.encoding(pgi).resolution
-        encoder = stored_weights(store, pgi)
-        if kind.reads == "vectors":
-            network["width"] = encoding.width
-    variant = (
-        f"{model} at {side}², not the paper's {kind.resolution}²"
-        if kind.resolution not in (None, side)
-        else None
-    )
-    if variant:
+        effort *= 1 if model.resolution else JOINT_EFFORT
+    elif model.reads == "vectors":
+        pgi = store.choose_embedding(options.pgi)
+        network["width"], start = store.encoding(pgi).width, stored_weights(store, pgi)
+    elif model.reads == "images":
+        pgi = store.choose_encoding(options.pgi, model.resolution)
+        side, start = store.encoding(pgi).resolution, stored_weights(store, pgi)
+    elif options.pgi is not None:
+        raise PgiError(f"{name} reads points, not an encoding", "drop --pgi")
+
+    variant = None
+    if model.resolution not in (None, side):
+        variant = f"{name} at {side}², not the paper's {model.resolution}²"
         log.info("This run is a variant: %s", variant)
-
-    if issubclass(kind.network, WindowNet) and side is not None and side > SIDE:
-        log.info("%s looks at %d² of the %d² pixels, and so may not see every point", model, SIDE, side)
-
-    shapes = int((store.summary["draw"][labelled_rows(store, "train")] == 0).sum())
-    epochs = _default_epochs(kind, joint, shapes) if epochs is None else epochs
-    schedule = Schedule(epochs, seed or 0, weight_decay=kind.weight_decay)
-    if batch is None:
-        batch = 64 if shapes >= 2000 and not joint and kind.resolution is None else 32
-    check_range("batch", batch, MIN_BATCH, MAX_BATCH)
-    return {
-        "model": model,
-        "variant": variant,
-        "joint": joint,
-        "network": network,
-        "classes": store.classes,
-        **store.provenance(pgi if encoding else None),
-        "pgi": pgi,
-        "encoder": encoder and encoder.hash,
-        "epochs": schedule.epochs,
-        "seed": schedule.seed,
-        "batch": batch,
-        "points": kind.points,
-        "label_smoothing": 0.2,
-        "augmentation": asdict(augmentation),
-        "muon": kind.muon,
-        "schedule": asdict(schedule),
-    }, encoder
+    epochs = default_epochs(effort, shapes, MAX_DEFAULT_EPOCHS)
+    common = options.common(name, model, epochs=epochs, batch=batch, weight_decay=WEIGHT_DECAY)
+    own: dict[str, Any] = {"network": network, "pgi": pgi or options.pgi, "encoder": start and start.hash}
+    return ClsSettings(
+        **common | store.provenance(pgi) | own,
+        classes=store.classes,
+        joint=options.joint,
+        variant=variant,
+        points=model.points,
+        augmentation=augmentation,
+    ), start
 
 
-def _default_epochs(kind: Classifier, joint: bool, shapes: int) -> int:
-    """Small sets need more passes, and large ones more steps: the work grows with the square root."""
-    effort = kind.effort * (JOINT_EFFORT if joint and kind.resolution is None else 1)
-    return min(max(round(effort / shapes**0.5), 2), MAX_DEFAULT_EPOCHS)
+def require_labels(store: Store) -> None:
+    if not (store.good & (store.summary["label"] != NONE)).any():
+        fix = "put the files in a folder for each class, or list them with --labels FILE.csv"
+        raise PgiError(f"{store.path} has no labels", f"{fix}, and run `pgitool sample` again")
 
 
-def _choose_encoding(store: Store, model: str, name: str | None) -> str:
-    kind = CLASSIFIERS[model]
-    if kind.reads == "vectors":
-        return store.choose_embedding(name)
-    return store.choose_encoding(name, kind.resolution)
+def _training_shapes(store: Store, val: float | None) -> int:
+    require_labels(store)
+    rows, labels = labelled_rows(store, "train", val), store.summary["label"]
+    if len(present := set(labels[rows].tolist())) < 2:
+        raise PgiError(
+            f"{store.path} has training shapes of {len(present)} classes, and a classifier needs two",
+            "add files as <class>/train/<file> and run `pgitool sample` again",
+        )
+    if absent := set(labels[store.good].tolist()) - present - {NONE}:
+        log.warning("No training shapes of: %s", ", ".join(store.classes[label] for label in sorted(absent)))
+    return int((store.summary["draw"][rows] == 0).sum())
 
 
-def _joint_start(store: Store, model: str, pgi: str | None) -> tuple[Weights, int]:
+def _joint_start(store: Store, name: str, model: Model, pgi: str | None) -> tuple[Weights, int]:
     """The unfolder's first weights and the resolution: the Off-IO encoding `pgi`'s, or the defaults."""
-    kind = CLASSIFIERS[model]
-    if kind.reads != "images":
-        raise PgiError(f"{model} reads no images, so there is nothing to train jointly; drop --joint")
+    if model.reads != "images":
+        raise PgiError(f"{name} reads no images, so there is nothing to train jointly; drop --joint")
     if pgi is None:
         log.info("Starting the unfolder from the shipped Off-IO weights")
-        return shipped("off-io"), kind.resolution or smallest_side(store.sampling.points)
+        return shipped("off-io"), model.resolution or smallest_side(store.sampling.points)
     encoding, weights = store.encoding(pgi), stored_weights(store, pgi)
     if encoding.mode != "off-io" or weights is None:
         raise PgiError(f"--joint starts from an Off-IO encoding, and {pgi} is none; drop --pgi")

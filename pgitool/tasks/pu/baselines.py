@@ -1,14 +1,11 @@
 """Upsampling without learning, to score the networks against."""
 
-from functools import partial
-
 import numpy as np
 
 from pgitool.geometry.farthest import farthest_points
 from pgitool.geometry.patches import Graph
-from pgitool.models.pu.upsampler import Upsampler
-from pgitool.tasks.pu import sheet_model
 from pgitool.tasks.pu.models import Method
+from pgitool.tasks.pu.sheet_model import SheetModel
 
 MIDPOINT_LINKS = 12
 
@@ -18,10 +15,10 @@ def baselines() -> list[Method]:
 
     An untrained network's heads are zero, which leaves moving least squares with Gaussian weights.
     """
-    untrained = partial(sheet_model.densify, Upsampler(width=2, edge=1, code=1, rounds=2).eval())
+    untrained = SheetModel(width=2, edge=1, code=1, rounds=2).eval()
     return [
         Method("midpoints", _midpoints, 4, keeps_input=False),
-        Method("least-squares", untrained, sheet_model.MAX_RATIO, sheet_model.KEEPS_INPUT),
+        Method("least-squares", untrained.densify, untrained.max_ratio, untrained.keeps_input),
     ]
 
 

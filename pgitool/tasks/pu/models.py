@@ -1,81 +1,67 @@
-"""What an upsampling model provides, and loading a trained one."""
+"""Loading a trained upsampler."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from importlib import import_module
-from typing import Any, Protocol, cast
+from typing import Any
 
 import numpy as np
-import torch
 
-from pgitool.devices import pick_device
 from pgitool.geometry.patches import Graph
+from pgitool.geometry.validate import ShapeLike
 from pgitool.memory import keep_freed_memory
+from pgitool.models.registry import ModelLike
 from pgitool.report import log
-from pgitool.settings import check_choice
 from pgitool.store.store import Store
-from pgitool.tasks.pu.settings import MODELS
-from pgitool.tasks.pu.truth import Truth
-from pgitool.training.runs import finished_run
-from pgitool.training.stepper import Schedule
+from pgitool.tasks.pu.train import SHIPPED, PuSettings, Upsampling
+from pgitool.training.runs import Run, finished_run
+from pgitool.training.trained import RunLike, Trained, one_or_many
 from pgitool.weights.files import Weights, shipped
 
-SHIPPED = "upsampler"
 
-Densify = Callable[[Graph, int], tuple[np.ndarray, np.ndarray]]
-"""From a graph and a total: so many points, and the graph point nearest to each."""
-
-
-class Model(Protocol):
-    BATCH: int  # patches a step
-    STEPS: int  # an epoch
-    SCHEDULE: Schedule
-    MAX_RATIO: int  # of one pass; larger ratios take several
-    KEEPS_INPUT: bool  # whether the output starts with the input points, moved only to remove noise
-
-    def build(self) -> torch.nn.Module:
-        """The untrained network."""
-
-    def matrices(self, net: Any) -> list[torch.nn.Parameter]:
-        """The weights that Muon trains."""
-
-    def loss(self, net: Any, shapes: Sequence[Truth], rng: np.random.Generator) -> torch.Tensor:
-        """The loss on one new patch of each shape."""
-
-    def densify(self, net: Any, graph: Graph, total: int) -> tuple[np.ndarray, np.ndarray]:
-        """See `Densify`."""
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Method:
     """A way to upsample, ready to run."""
 
     name: str
-    densify: Densify
-    max_ratio: int
-    keeps_input: bool
-    trained_on: frozenset[str] = field(default=frozenset(), repr=False)  # content hashes
+    densify: Callable[[Graph, int], tuple[np.ndarray, np.ndarray]]  # so many points, and each one's nearest
+    max_ratio: int  # of one pass; larger ratios take several
+    keeps_input: bool  # whether the output starts with the input points, moved only to remove noise
+    trained_on: set[str] = field(default_factory=set, repr=False)
 
 
-def load_model(name: str) -> Model:
-    check_choice("model", name, tuple(MODELS))
-    return cast(Model, import_module(MODELS[name]))
+class TrainedUpsampler(Trained[PuSettings], Method):
+    task = Upsampling
+
+    def __init__(
+        self, run: RunLike, model: ModelLike = None, device: str | None = None, store: Store | None = None
+    ) -> None:
+        super().__init__(run, model, device, store)
+        keep_freed_memory()
+        self.name = "shipped weights" if run is None and self.run is None else str(self.path)
+        self.densify, self.max_ratio = self.network.densify, self.network.max_ratio
+        self.keeps_input, self.trained_on = self.network.keeps_input, self.weights.trained_on
+
+    def require_fit(self, store: Store) -> None:
+        """It reads a store's source files, however they were sampled."""
+
+    @classmethod
+    def find(cls, run: RunLike, store: Store | None) -> tuple[Run | None, Weights]:
+        if run is None and store is not None:
+            run = finished_run("pu", store, None)
+        if run is None:
+            log.info("Using the shipped weights")
+            return None, shipped(SHIPPED)
+        return super().find(run, store)
+
+    def predict(self, shapes: ShapeLike | Sequence[ShapeLike], ratio: float = 4) -> Any:
+        """The `Cloud` of `upsample_cloud`; for a list of clouds, a list."""
+        from pgitool.tasks.pu.upsample import upsample_cloud  # which needs this module
+
+        return one_or_many(shapes, lambda some: [upsample_cloud(one, ratio, self) for one in some])
 
 
 def load_upsampler(
-    run: str | os.PathLike[str] | None = None, store: Store | None = None, device: str | None = None
-) -> Method:
+    run: RunLike = None, store: Store | None = None, device: str | None = None
+) -> TrainedUpsampler:
     """The network of `run`; else of the last finished run on a given `store`; else the shipped one."""
-    found = finished_run("pu", store, run) if run is not None or store is not None else None
-    if found is None:
-        log.info("Using the shipped weights")
-    weights = shipped(SHIPPED) if found is None else Weights.read(found.folder)
-    model = load_model(weights.about.get("settings", {}).get("model"))
-    keep_freed_memory()
-    net = model.build()
-    weights.load_into(net)
-    densify = partial(model.densify, net.to(pick_device(device)).eval())
-    name = "shipped weights" if found is None else str(found.folder)
-    return Method(name, densify, model.MAX_RATIO, model.KEEPS_INPUT, frozenset(weights.trained_on))
+    return TrainedUpsampler(run, None, device, store)

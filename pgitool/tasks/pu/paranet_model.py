@@ -14,27 +14,34 @@ from pgitool.geometry.neighbours import nearest, nearest_other
 from pgitool.geometry.patches import Graph
 from pgitool.geometry.sampling import sample_shape
 from pgitool.models.pu.paranet_pu import RESOLUTION, ParaNetPU
+from pgitool.models.registry import MODELS, Model
 from pgitool.settings import Encoding
 from pgitool.tasks.pu.inputs import draw_noise
 from pgitool.tasks.pu.truth import DENSER, Truth
-from pgitool.training.stepper import Schedule
-
-BATCH, STEPS = 1, 25
-SCHEDULE = Schedule(epochs=40, lr=5e-5, weight_decay=0.0, clip=1.0, bf16=False)
-MAX_RATIO = 4
-KEEPS_INPUT = False
 
 SPARSE, DENSE, WHOLE = 256, 1024, 8192  # points of a patch, in and out, and of a shape
 OVERLAP = 3  # patches that cover a point, on average
 UNIFORMITY = 0.01  # its weight in Eq. 9
 
 
-def build() -> ParaNetPU:
-    return ParaNetPU()
+class ParanetModel(ParaNetPU):
+    max_ratio, keeps_input = 4, False
+
+    def patch_loss(self, shapes: Sequence[Truth], rng: np.random.Generator) -> Tensor:
+        return loss(self, shapes, rng)
+
+    def densify(self, graph: Graph, total: int) -> tuple[np.ndarray, np.ndarray]:
+        return densify(self, graph, total)
 
 
-def matrices(net: ParaNetPU) -> list[torch.nn.Parameter]:
-    return []  # making 40 million weights orthogonal would cost more than the step itself
+MODELS["pu"]["paranet-pu"] = Model(
+    ParanetModel,
+    {"width": 256},
+    schedule={"epochs": 40, "lr": 5e-5, "weight_decay": 0.0, "clip": 1.0},
+    batch=1,
+    steps=25,
+    muon=False,  # making 40 million weights orthogonal would cost more than the step itself
+)
 
 
 def loss(net: ParaNetPU, shapes: Sequence[Truth], rng: np.random.Generator) -> Tensor:
@@ -44,12 +51,12 @@ def loss(net: ParaNetPU, shapes: Sequence[Truth], rng: np.random.Generator) -> T
     for number, truth in enumerate(truths):
         thinned = truth[farthest_points(truth, SPARSE)]
         losses.append(
-            patch_loss(points[number], truth) + sum(patch_loss(side[number], thinned) for side in sides)
+            emd_loss(points[number], truth) + sum(emd_loss(side[number], thinned) for side in sides)
         )
     return torch.stack(losses).mean()
 
 
-def patch_loss(points: Tensor, truth: np.ndarray) -> Tensor:
+def emd_loss(points: Tensor, truth: np.ndarray) -> Tensor:
     """EMD, plus the uniformity constraint of Eq. 9 and 10."""
     found = points.detach().cpu().numpy()
     if not np.isfinite(found).all():

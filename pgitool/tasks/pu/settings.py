@@ -5,12 +5,6 @@ from collections.abc import Iterable
 from pgitool.errors import PgiError, ShapeError
 from pgitool.settings import check_choice
 
-MODELS = {
-    "sheets": "pgitool.tasks.pu.sheet_model",
-    "paranet-pu": "pgitool.tasks.pu.paranet_model",
-}
-"""Each network's module, which looks like `pgitool.tasks.pu.models.Model`. The first is the default."""
-
 METRICS = ("p2f", "cd", "hd", "emd", "uniformity")
 USUAL_METRICS = METRICS[:3]
 UNITS = ("radius", "source")

@@ -2,74 +2,43 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 
+import pgitool.tasks.pu.paranet_model
+import pgitool.tasks.pu.sheet_model  # noqa: F401
 from pgitool.data import ranks
-from pgitool.devices import torch_threads
+from pgitool.data.dataset import StoreLike
 from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Cloud
+from pgitool.models.registry import Model, recorded_model
 from pgitool.report import Progress, log, silent
-from pgitool.settings import MAX_SEED, check_range
-from pgitool.store.store import Store, open_store
-from pgitool.tasks.pu.models import SHIPPED, Model, load_model
-from pgitool.tasks.pu.settings import MODELS
+from pgitool.store.store import Store
 from pgitool.tasks.pu.sources import Sources, source_rows
 from pgitool.tasks.pu.truth import FEWEST_POINTS, Truth
-from pgitool.training.ranks import together
-from pgitool.training.runs import Run, resumable_run, start_run
-from pgitool.training.stepper import Schedule
-from pgitool.training.trainer import fit, one_run
-from pgitool.weights.files import shipped
+from pgitool.training.runs import Run
+from pgitool.training.settings import Options, Settings
+from pgitool.training.task import Task
+from pgitool.training.trainer import train
+from pgitool.weights.files import Weights, shipped
 
+SHIPPED = "upsampler"
 POOL_FACES = 6_000_000  # or points, of the shapes that one epoch draws from: about 1 GB
 VALIDATION_BATCHES = 8
 FINE_TUNING = 0.2  # of the usual learning rates
 
-
-class Upsampling:
-    """The trainer's task. A batch only names shapes and a seed, since the targets follow from the output."""
-
-    def __init__(self, kind: Model, sources: Sources, rows: np.ndarray, validation: np.ndarray) -> None:
-        self.kind, self.sources, self.rows = kind, sources, rows
-        self.model, self.steps = kind.build(), kind.STEPS
-        self.pool: dict[int, Truth] = {}
-        self.validation = [Truth(sources.read(row)) for row in validation.tolist()]
-
-    def batches(self, rng: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
-        group = ranks.current()
-        batch = max(int(ranks.portions(self.kind.BATCH, group.size)[group.own]), 1)
-        order = np.resize(rng.permutation(self.rows), max(len(self.rows), group.size))
-        before, self.pool, faces = self.pool, {}, 0
-        for row in order[group.own :: group.size][: self.steps * batch].tolist():
-            self.pool[row] = before.pop(row) if row in before else Truth(self.sources.read(row))
-            faces += self.pool[row].size
-            if faces >= POOL_FACES // group.size:
-                break
-        before.clear()
-        for rows in np.resize(list(self.pool), (self.steps, batch)):
-            yield torch.from_numpy(rows), torch.tensor(rng.integers(1 << 62) + group.own)
-
-    def loss(self, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        rows, seed = batch
-        shapes = [self.pool[row] for row in rows.tolist()]
-        return self.kind.loss(self.model, shapes, np.random.default_rng(int(seed)))
-
-    def validate(self) -> dict[str, float]:
-        rng, starts = np.random.default_rng(0), range(0, len(self.validation), self.kind.BATCH)
-        losses = [
-            self.kind.loss(self.model, self.validation[at : at + self.kind.BATCH], rng) for at in starts
-        ]
-        return {"val_loss": torch.stack(losses).mean().item()} if losses else {}
-
-    def matrices(self) -> list[torch.nn.Parameter]:
-        return self.kind.matrices(self.model)
+UNRECORDED = {
+    "sheets": {"width": 80, "edge": 32, "code": 40, "rounds": 3, "links": 22},
+    "paranet-pu": {"width": 256},
+}
+"""The networks of runs that record none, as those of 0.2.0 and before."""
 
 
 def train_pu(
-    store: Store | str | os.PathLike[str] | None = None,
+    store: StoreLike = None,
     *,
     model: str | None = None,
     epochs: int | None = None,
@@ -85,58 +54,107 @@ def train_pu(
 
     `fine_tune` starts from the shipped weights. `meshes` is a folder that holds sources which have moved.
     """
-    with together(device) as target, torch_threads(workers):
-        task, run, schedule = _prepare(open_store(store), model, epochs, seed, fine_tune, resume, meshes)
-        fit(task, run, schedule, target, progress)
-    return run
+    return train(Upsampling, PuOptions(**locals()))
 
 
-def _prepare(
-    store: Store,
-    model: str | None,
-    epochs: int | None,
-    seed: int | None,
-    fine_tune: bool,
-    resume: bool,
-    meshes: str | os.PathLike[str] | None,
-) -> tuple[Upsampling, Run, Schedule]:
-    rows, validation = source_rows(store, "train"), source_rows(store, "val")
-    given = {"model": model, "epochs": epochs, "seed": seed, "fine-tune": fine_tune or None}
-    settings = (
-        resumable_run("pu", store, given).settings if resume else _settings(model, epochs, seed, fine_tune)
-    )
-    kind, start = load_model(settings["model"]), shipped(SHIPPED) if settings["fine-tune"] else None
-    schedule = replace(kind.SCHEDULE, epochs=settings["epochs"], seed=settings["seed"])
-    if start:
-        schedule = replace(schedule, lr=FINE_TUNING * schedule.lr, muon_lr=FINE_TUNING * schedule.muon_lr)
+@dataclass(frozen=True, kw_only=True)
+class PuOptions(Options):
+    fine_tune: bool = False
+    meshes: str | os.PathLike[str] | None = None
 
-    validation = np.random.default_rng(0).permutation(validation)[: VALIDATION_BATCHES * kind.BATCH]
-    sources = Sources(store, np.concatenate([rows, validation]), meshes)
-    usable = _dense_enough(sources, rows)
-    if not len(usable):
-        raise PgiError(
-            f"{store.path} has no training mesh, nor a cloud of {FEWEST_POINTS} distinct points; add some"
+
+@dataclass(frozen=True, kw_only=True)
+class PuSettings(Settings):
+    steps: int  # per epoch
+    fine_tune: bool = field(metadata={"key": "fine-tune"})
+
+    @classmethod
+    def new(cls, options: PuOptions, name: str, model: Model, **given: Any) -> Self:
+        common = options.common(name, model, epochs=1, batch=1, bf16=False)
+        if options.fine_tune:
+            usual = common["schedule"]
+            common["schedule"] = replace(
+                usual, lr=FINE_TUNING * usual.lr, muon_lr=FINE_TUNING * usual.muon_lr
+            )
+        return cls(**common | given, steps=model.steps or 1, fine_tune=options.fine_tune)
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        if "network" in record:
+            return super().from_json(record)
+        name, options = (
+            record["model"],
+            PuOptions(epochs=record["epochs"], seed=record["seed"], fine_tune=record["fine-tune"]),
         )
-    if len(usable) < len(rows):
-        log.info("Leaving out %d clouds of under %d points", len(rows) - len(usable), FEWEST_POINTS)
-    hashes = {sources.hash(row) for row in usable} | (start.trained_on if start else set())
-
-    torch.manual_seed(schedule.seed)
-    task = Upsampling(kind, sources, usable, _dense_enough(sources, validation))
-    if start:
-        start.load_into(task.model)
-    if resume:
-        return task, resumable_run("pu", store, given, hashes), schedule
-    return task, one_run(lambda: start_run("pu", store, settings, hashes)), schedule
+        return cls.new(options, name, recorded_model("pu", name, None, "the run"), network=UNRECORDED[name])
 
 
-def _settings(model: str | None, epochs: int | None, seed: int | None, fine_tune: bool) -> dict:
-    model = model or next(iter(MODELS))
-    check_range("seed", seed or 0, 0, MAX_SEED)
-    if fine_tune and model != (trained := shipped(SHIPPED).about["settings"]["model"]):
-        raise PgiError(f"only --model {trained} has shipped weights; drop --fine-tune")
-    epochs = load_model(model).SCHEDULE.epochs if epochs is None else epochs
-    return {"model": model, "epochs": epochs, "seed": seed or 0, "fine-tune": fine_tune}
+class Upsampling(Task[PuSettings]):
+    """A batch only names shapes and a seed, since the targets follow from the network's output.
+
+    Its networks have `patch_loss(shapes, rng)`, on one new patch of each, and all that a `Method` has.
+    """
+
+    name, settings_type, default_model = "pu", PuSettings, "sheets"
+
+    @staticmethod
+    def resolve(
+        store: Store, options: PuOptions, name: str, model: Model
+    ) -> tuple[PuSettings, Weights | None]:
+        if not options.fine_tune:
+            return PuSettings.new(options, name, model), None
+        start = shipped(SHIPPED)
+        if name != (trained := PuSettings.from_json(start.about["settings"])).model:
+            raise PgiError(f"only --model {trained.model} has shipped weights", "drop --fine-tune")
+        return PuSettings.new(options, name, model, network=trained.network, encoder=start.hash), start
+
+    def prepare(self, model: Model, start: Weights | None, options: PuOptions) -> None:
+        rows, val = source_rows(self.store, "train"), source_rows(self.store, "val")
+        val = np.random.default_rng(0).permutation(val)[: VALIDATION_BATCHES * self.settings.batch]
+        self.sources = Sources(self.store, np.concatenate([rows, val]), options.meshes)
+        self.rows = _dense_enough(self.sources, rows)
+        if not len(self.rows):
+            problem = (
+                f"{self.store.path} has no training mesh, nor a cloud of {FEWEST_POINTS} distinct points"
+            )
+            raise PgiError(problem, "add some")
+        if len(self.rows) < len(rows):
+            log.info("Leaving out %d clouds of under %d points", len(rows) - len(self.rows), FEWEST_POINTS)
+        self.val = [Truth(self.sources.read(row)) for row in _dense_enough(self.sources, val).tolist()]
+        self.pool: dict[int, Truth] = {}
+        if self.settings.fine_tune:
+            (start or shipped(SHIPPED)).load_into(self.network)
+
+    @property
+    def steps(self) -> int:
+        return self.settings.steps
+
+    def batches(self, rng: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
+        group = ranks.current()
+        batch = max(int(ranks.portions(self.settings.batch, group.size)[group.own]), 1)
+        order = np.resize(rng.permutation(self.rows), max(len(self.rows), group.size))
+        before, self.pool, faces = self.pool, {}, 0
+        for row in order[group.own :: group.size][: self.steps * batch].tolist():
+            self.pool[row] = before.pop(row) if row in before else Truth(self.sources.read(row))
+            faces += self.pool[row].size
+            if faces >= POOL_FACES // group.size:
+                break
+        before.clear()
+        for rows in np.resize(list(self.pool), (self.steps, batch)):
+            yield torch.from_numpy(rows), torch.tensor(rng.integers(1 << 62) + group.own)
+
+    def loss(self, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
+        rows, seed = batch
+        return self.network.patch_loss(
+            [self.pool[row] for row in rows.tolist()], np.random.default_rng(int(seed))
+        )
+
+    def validate(self) -> dict[str, float]:
+        rng, size = np.random.default_rng(0), self.settings.batch
+        losses = [
+            self.network.patch_loss(self.val[at : at + size], rng) for at in range(0, len(self.val), size)
+        ]
+        return {"val_loss": torch.stack(losses).mean().item()} if losses else {}
 
 
 def _dense_enough(sources: Sources, rows: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Shapes with part labels, as batches."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
@@ -24,14 +22,19 @@ def category_of(store: Store, label: int) -> str:
     return NO_CLASS if label == NONE else store.classes[label]
 
 
-def rows_with_parts(store: Store, split: str) -> np.ndarray:
+def rows_with_parts(store: Store, split: str, val: float | None = None) -> np.ndarray:
     if not store.header["parts"]:
         raise PgiError(
             f"{store.path} has no part labels; put a <name>.seg or <name>_labels.txt beside each shape, "
             "and run `pgitool sample` again"
         )
-    rows = split_rows(store, split)
+    rows = split_rows(store, split, val)
     return rows[store.summary["parts_hash"][rows] != ""]
+
+
+def known_categories(store: Store, rows: np.ndarray, parts: Parts) -> np.ndarray:
+    """Which of `rows` are of a category in `parts`."""
+    return np.array([category_of(store, n) in parts for n in store.summary["label"][rows].tolist()], bool)
 
 
 def parts_in(store: Store, rows: np.ndarray, known: Parts | None = None) -> Parts:
@@ -44,15 +47,15 @@ def parts_in(store: Store, rows: np.ndarray, known: Parts | None = None) -> Part
         if number != NONE:
             part = store.header["parts"][number]
             names = parts.setdefault(category_of(store, part["class"]), [])
-            names += [part["name"]] * (part["name"] not in names)
+            if part["name"] not in names:
+                names.append(part["name"])
     return parts
 
 
 def part_dataset(
-    store: Store, rows: np.ndarray, parts: Parts, pgi: str | None, augmentation: dict[str, Any] | None = None
+    store: Store, rows: np.ndarray, parts: Parts, pgi: str | None, augment: Augmentation | None = None
 ) -> Shapes:
-    """Batches of `LabelledPoints` and a class, held or streamed. With an `augmentation`, for training."""
-    augment = None if augmentation is None else Augmentation(**augmentation)
+    """Batches of `LabelledPoints` and a class, held or streamed. With `augment`, for training."""
     return hold_or_stream(LabelledPoints(store, parts, pgi, augment), rows, training=augment is not None)
 
 

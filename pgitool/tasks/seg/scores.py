@@ -7,11 +7,8 @@ import numpy as np
 import torch
 
 from pgitool.data.dataset import Shapes
-from pgitool.models.seg.segmenters import SEGMENTERS, Segmenter
 from pgitool.report import Advance
-from pgitool.settings import check_choice
 from pgitool.tasks.seg.data import Parts
-from pgitool.training.runs import Run
 
 
 class ShapeScore(NamedTuple):
@@ -19,18 +16,6 @@ class ShapeScore(NamedTuple):
     right: int  # points
     points: int
     iou: float  # the mean over the category's parts
-
-
-def build_segmenter(settings: dict[str, Any]) -> Segmenter:
-    check_choice("model", settings["model"], tuple(SEGMENTERS))
-    sizes = [len(names) for names in settings["parts"].values()]
-    return Segmenter(SEGMENTERS[settings["model"]].body, sizes, **settings["network"])
-
-
-def load_segmenter(run: Run, device: torch.device) -> Segmenter:
-    model = build_segmenter(run.settings)
-    run.load_weights(model)
-    return model.to(device).eval()
 
 
 def score_shape(category: str, truth: np.ndarray, predicted: np.ndarray, parts: int) -> ShapeScore:

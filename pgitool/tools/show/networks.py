@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device, torch_threads
+from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Labels
 from pgitool.io.problems import blaming
@@ -16,20 +16,19 @@ from pgitool.store.format import NONE
 from pgitool.store.store import Store
 from pgitool.tasks.pu.models import load_upsampler
 from pgitool.tasks.pu.upsample import upsample_cloud
-from pgitool.tasks.seg.data import PartDataset, parts_in
-from pgitool.tasks.seg.scores import load_segmenter, score_shape
-from pgitool.tasks.seg.train import known_categories
+from pgitool.tasks.seg.data import PartDataset, known_categories, parts_in
+from pgitool.tasks.seg.scores import score_shape
+from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.tools.show.settings import MAX_RATIO
 from pgitool.tools.show.views import legend, shapes_in_order, titles, upright
 from pgitool.training.runs import Run
-from pgitool.training.testing import require_run
 
 SEGMENTED, UPSAMPLED = 220, 340  # pixels a side
 MOST_UPSAMPLED = 8192  # points of a shape; no gaps show between more
 
 
 def rows_known_to(store: Store, rows: np.ndarray, run: Run) -> np.ndarray:
-    rows = rows[known_categories(store, rows, run.settings)]
+    rows = rows[known_categories(store, rows, run.settings["parts"])]
     if not len(rows):
         known = ", ".join(run.settings["parts"])
         raise PgiError(f"{run.folder} knows the category of none of these shapes; it knows: {known}")
@@ -40,14 +39,14 @@ def rows_known_to(store: Store, rows: np.ndarray, run: Run) -> np.ndarray:
 def prediction_sheet(
     store: Store, rows: np.ndarray, run: Run, workers: int | None, device: str | None
 ) -> Sheet:
-    run, target = require_run("seg", store, run), pick_device(device)
-    parts, model = parts_in(store, rows, run.settings["parts"]), load_segmenter(run, target)
+    segmenter = Segmenter(run, None, device, store)
+    parts = parts_in(store, rows, segmenter.parts)
     dataset, cells = PartDataset(store, rows, parts, run.settings["pgi"]), []
     for item, shape in enumerate(shapes_in_order(store, rows, None)):
         *inputs, stored, _ = dataset.batch(torch.tensor([item]))
         points, category = upright(shape), list(parts)[int(inputs[-1])]
         with torch_threads(workers):
-            logits = model(*(part.to(target) for part in inputs))
+            logits = segmenter.logits(inputs)
         predicted, truth = (both[0, : len(points)].cpu().numpy() for both in (logits.argmax(dim=2), stored))
         names, drawn = parts[category], {"predicted": predicted}
         if (truth != NONE).any():

@@ -1,0 +1,13 @@
+"""The built-in segmenters. Each takes the number of parts of every category."""
+
+from functools import partial
+
+from pgitool.models.cls.pe_net import PeNetPoints
+from pgitool.models.registry import MODELS, Model
+from pgitool.models.seg.heads import CategoryHeads
+from pgitool.models.seg.window_unet import WindowUnet
+
+MODELS["seg"] |= {
+    "window-unet": Model(partial(CategoryHeads, WindowUnet), {"width": 48}, "layouts"),
+    "pe-net": Model(partial(CategoryHeads, PeNetPoints), {"widths": (64, 128, 1024)}, "points"),
+}

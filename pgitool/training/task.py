@@ -1,0 +1,105 @@
+"""What a task is to the trainer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pgitool.data import ranks
+from pgitool.data.dataset import Shapes
+from pgitool.data.inputs import Batch
+from pgitool.errors import PgiError
+from pgitool.models.registry import Model, describe_failure
+from pgitool.store.store import Store
+from pgitool.training.settings import Settings
+from pgitool.weights.files import Weights
+
+S = TypeVar("S", bound=Settings)
+
+
+class Task(ABC, Generic[S]):
+    """One training: a network, the shapes that it learns from, its loss and its validation."""
+
+    name: ClassVar[str]
+    settings_type: ClassVar[type[Any]]
+    default_model: ClassVar[str]
+
+    rows: np.ndarray  # of the store, that it trains on
+    shapes: Shapes  # the same, ready to be served
+
+    def __init__(self, store: Store, settings: S, model: Model, start: Weights | None, options: Any) -> None:
+        """`start` is what `resolve` gave, or a resumed run kept."""
+        self.store, self.settings = store, settings
+        torch.manual_seed(settings.seed)
+        self.network: Any = self.build(settings, model)
+        self.prepare(model, start, options)
+
+    @classmethod
+    def usual_model(cls, store: Store, options: Any) -> str:
+        return cls.default_model
+
+    @staticmethod
+    @abstractmethod
+    def resolve(store: Store, options: Any, name: str, model: Model) -> tuple[S, Weights | None]:
+        """The settings of a new run, and any pre-trained weights that it starts from or reads through."""
+
+    @classmethod
+    def build(cls, settings: S, model: Model) -> nn.Module:
+        """The untrained network."""
+        return model.build(**settings.network)
+
+    @abstractmethod
+    def prepare(self, model: Model, start: Weights | None, options: Any) -> None:
+        """Read the shapes, and give the network what it takes of `start`."""
+
+    @property
+    def steps(self) -> int:
+        """Batches per epoch."""
+        return self.shapes.steps(self.settings.batch, ranks.current())
+
+    def batches(self, rng: np.random.Generator) -> Iterator[Batch]:
+        """One epoch. All chance must come from `rng` or torch's generator, so that a resumed run repeats."""
+        return self.shapes.batches(self.settings.batch, rng, ranks.current())
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> Tensor:
+        """The loss of a batch, which is on the network's device."""
+
+    @abstractmethod
+    def validate(self) -> dict[str, float]:
+        """Metrics on the validation shapes. They are recorded; the weights kept are always the last."""
+
+
+def own_network(model: Model, outputs: int) -> nn.Module:
+    """The module that a user's factory builds."""
+    try:
+        network = model.build(outputs)
+    except Exception as error:
+        raise PgiError(
+            f"building your network for {outputs} outputs failed with {describe_failure(error)}"
+        ) from error
+    if not isinstance(network, nn.Module) or next(network.parameters(), None) is None:
+        raise PgiError(f"your factory must return a torch module with weights, not {type(network).__name__}")
+    return network
+
+
+@torch.no_grad()
+def try_out(network: nn.Module, image: Tensor, expected: Sequence[int | str], **extras: Tensor) -> None:
+    """Refuse a user's network that cannot take `image`, or answers in another shape. It sizes lazy layers."""
+    try:
+        output = network.eval()(image, **extras)
+    except Exception as error:
+        raise PgiError(
+            f"your network failed on a batch of shape {list(image.shape)} with {describe_failure(error)}"
+        ) from error
+    finally:
+        network.train()
+    found = list(output.shape) if isinstance(output, Tensor) else []
+    if len(found) != len(expected) or found[:2] != list(expected[:2]):
+        raise PgiError(
+            f"for a batch of shape {list(image.shape)} your network must return logits of shape "
+            f"[{', '.join(map(str, expected))}], not {found or type(output).__name__}"
+        )

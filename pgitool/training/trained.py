@@ -1,0 +1,135 @@
+"""A finished run, or its weights alone, ready to use."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgitool.devices import pick_device
+from pgitool.encoders import Encoder, load_weights
+from pgitool.errors import PgiError
+from pgitool.models.registry import Model, ModelLike, recorded_model
+from pgitool.report import log
+from pgitool.store.store import Store
+from pgitool.training import leaks
+from pgitool.training.runs import ENCODER_FILE, Run, finished_run
+from pgitool.training.settings import Settings
+from pgitool.training.task import S, Task
+from pgitool.weights.files import Weights
+
+RunLike = str | os.PathLike[str] | None
+"""A run, its folder or its weights file, or what `load` made of one. None is the last finished run."""
+
+Result = TypeVar("Result")
+
+
+class Trained(Generic[S]):
+    """The network of `run`, by default the last finished one (on `store`), in evaluation mode."""
+
+    task: ClassVar[type[Task]]
+
+    def __init__(
+        self, run: RunLike, model: ModelLike = None, device: str | None = None, store: Store | None = None
+    ) -> None:
+        self.run, self.weights = self.find(run, store)
+        self.path = self.run.folder if self.run else Path(self.weights.origin)
+        if (task := self.weights.about.get("task")) != self.task.name:
+            made = f"was made by `train {task}`" if task else "holds no run's weights"
+            raise PgiError(f"{self.path} {made}", f"name a run of `train {self.task.name}`")
+        self.settings: S = self.task.settings_type.from_json(self.weights.about["settings"])
+        self.model: Model = (
+            run.model
+            if isinstance(run, Trained) and model is None
+            else recorded_model(task, self.settings.model, model, self.path)
+        )
+        with torch.random.fork_rng([]):  # the weights that it draws are replaced, so the caller's draws go on
+            network = self.task.build(self.settings, self.model)
+        self.weights.load_into(network)
+        self.device = pick_device(device)
+        self.network: Any = network.to(self.device).eval()
+        if store is not None:
+            self.require_fit(store)
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({os.fspath(self)!r})"
+
+    @property
+    def module(self) -> torch.nn.Module:
+        """The torch module, as the model's factory built it."""
+        return self.network
+
+    @classmethod
+    def find(cls, run: RunLike, store: Store | None) -> tuple[Run | None, Weights]:
+        if run is not None and not isinstance(run, str | os.PathLike):
+            raise PgiError(f"run must be a run, its folder or its weights file, not {type(run).__name__}")
+        if run is not None and Path(run).is_file():
+            return None, Weights.read(run)
+        if (found := finished_run(cls.task.name, store, run)) is None:
+            on, name = (f" on {store.path}", f" {store.quoted}") if store is not None else ("", "")
+            fix = f"run `pgitool train {cls.task.name}{name}`, or name one with --run"
+            raise PgiError(f"runs/ has no finished run{on}", fix)
+        return found, Weights.read(found.folder)
+
+    @cached_property
+    def encoder(self) -> Encoder | None:
+        """Encodes as the run's store did; None for a run that reads points."""
+        if (encoding := self.settings.encoding) is None:
+            return None
+        weights = None
+        if encoding.weights is not None:
+            kept = Path(self.weights.origin).with_name(ENCODER_FILE)
+            weights = load_weights(encoding.mode, kept if kept.exists() else None)
+            if weights is None or weights.hash != encoding.weights:
+                raise PgiError(f"{self.path} reads through weights of its own", f"put its run's at {kept}")
+        return Encoder(encoding, self.settings.sampling.points, weights, str(self.device))
+
+    @torch.inference_mode()
+    def logits(self, inputs: Iterable[Any]) -> Tensor:
+        return self.network(*(torch.as_tensor(part, device=self.device) for part in inputs)).float().cpu()
+
+    def unseen(self, store: Store, rows: np.ndarray, turned: bool = False) -> np.ndarray:
+        """Which of the labelled test `rows` it was not trained on, nor on a copy of; at least one."""
+        if not len(rows):
+            fix = "add files as <class>/test/<file>, then run `pgitool sample` and `pgitool encode` again"
+            raise PgiError(f"{store.path} has no labelled test shapes", fix)
+        if (seen := leaks.seen(self.run or self.weights, store, rows, turned)).all():
+            raise PgiError(f"{self.path} has seen every test shape of {store.path}", "test it on others")
+        return ~seen
+
+    def require_fit(self, store: Store) -> None:
+        require_encoding(store, self.settings, self.path if self.run else self.path.parent)
+        trained = self.settings.sampling
+        if (trained.points, trained.method) != (store.sampling.points, store.sampling.method):
+            log.warning("The run was trained on points sampled otherwise, with %s", trained.options())
+
+
+def one_or_many(shapes: Any, predict: Callable[[Sequence[Any]], list[Result]]) -> Any:
+    """`predict` on a list of shapes or a [B, P, 3] array; or on one shape, with one result."""
+    if isinstance(shapes, list | tuple):
+        first = shapes[0] if shapes else None
+        many = not isinstance(first, list | tuple | np.ndarray | Tensor) or np.ndim(first) > 1
+    else:
+        many = getattr(shapes, "ndim", 0) == 3
+    return predict(shapes) if many else predict([shapes])[0]
+
+
+def require_encoding(store: Store, settings: Settings, folder: Path) -> None:
+    """Refuse a store that lacks the kind of image or vector that the run in `folder` was trained on."""
+    name, needed = settings.pgi, settings.encoding
+    if needed is None or name is None:
+        return
+    exists = name in store.encodings + store.embeddings
+    if not exists or replace(store.encoding(name), seed=needed.seed) != needed:
+        command = f"pgitool encode {store.quoted} {needed.options(name, folder / ENCODER_FILE)}"
+        fix = f"run `{command} --overwrite`" if exists else f"run `{command}`"
+        raise PgiError(f"{store.path} lacks the encoding that {folder} was trained on", fix)
+    log.info("Using the encoding %s, as the run did", name)
