@@ -63,6 +63,45 @@ def test_points_lie_on_their_faces_with_their_normals(method):
     assert not np.array_equal(sample.points, sample_shape(mesh, 300, method, seed=1).points)
 
 
+def cup():
+    """A closed wall, far thinner than the points' spacing, whose inside faces the centre."""
+    outline = [[0, 0], [1, 0], [1, 2], [0.99, 2], [0.99, 0.01], [0, 0.01]]
+    mesh = trimesh.creation.revolve(outline, sections=24)
+    return Mesh(mesh.vertices, mesh.faces)
+
+
+def awkward_meshes():
+    """Meshes that are wound outwards."""
+    ball, ring = toy("ball"), trimesh.creation.torus(1, 0.3)
+    corners = ball.vertices[ball.faces]
+    shrunk = 0.9 * corners + 0.1 * corners.mean(axis=1, keepdims=True)
+    boxes = [trimesh.creation.box(bounds=b) for b in ([[0, 0, 0], [2, 2, 2]], [[1, 0.5, 0.5], [3, 1.5, 1.5]])]
+    return {
+        "thin cup": cup(),
+        "ring": Mesh(ring.vertices, ring.faces),
+        "unwelded ring": Mesh(ring.triangles.reshape(-1, 3), np.arange(ring.faces.size).reshape(-1, 3)),
+        "half a ball": Mesh(ball.vertices, ball.faces[corners[:, 0, 0] > corners[..., 0].mean()]),
+        "soup": Mesh(shrunk.reshape(-1, 3), np.arange(ball.faces.size).reshape(-1, 3)),
+        "boxes that overlap": Mesh((both := trimesh.util.concatenate(boxes)).vertices, both.faces),
+        "floor": Mesh(
+            np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0.0]]), np.array([[0, 1, 2], [0, 2, 3]])
+        ),
+    }
+
+
+@pytest.mark.parametrize("name", awkward_meshes())
+def test_normals_point_outwards_whatever_the_winding(name):
+    mesh = awkward_meshes()[name]
+    sample = sample_shape(mesh, 400)
+    outward = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).face_normals
+    np.testing.assert_allclose(sample.normals, outward[sample.origin], atol=1e-5)
+    shuffled = np.random.default_rng(0).permuted(mesh.faces, axis=1)
+    for faces in (mesh.faces[:, ::-1], shuffled):
+        other = sample_shape(Mesh(mesh.vertices, faces), 400)
+        assert np.array_equal(other.points, sample.points)
+        assert np.array_equal(other.normals, sample.normals)
+
+
 @pytest.mark.parametrize("even", [False, True])
 def test_scatter_is_uniform_by_area(even):
     vertices = np.array([[0, 0, 0], [3, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 1], [0, 1, 1]], float)

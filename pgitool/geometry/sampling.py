@@ -48,7 +48,9 @@ def sample_shape(
     even = method != "random"
     candidates, face = surface.scatter(points * CANDIDATES if even else points, rng, even)
     rows = _select(candidates, points, method, rng, surface.area)
-    return Sample(candidates[rows], surface.normals(face[rows]), face[rows], points, surface.area)
+    return Sample(
+        candidates[rows], surface.normals(face[rows]), surface.kept[face[rows]], points, surface.area
+    )
 
 
 def _sample_cloud(

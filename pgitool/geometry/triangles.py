@@ -13,7 +13,7 @@ class TriangleTree:
     """A balanced tree over the faces of `surface`, kept as a heap: node n has the children 2n and 2n + 1."""
 
     def __init__(self, surface: Surface) -> None:
-        corners = surface.vertices[surface.faces[surface.kept]]  # [F, 3, 3]
+        corners = surface.vertices[surface.corners]  # [F, 3, 3]
         leaves = 1 << ((len(corners) - 1) // LEAF).bit_length()
         self._corners = corners[_median_order(corners.sum(1), leaves)]
         self._boxes = _bound(self._corners, leaves)  # [2 * leaves, 2, 3]
