@@ -122,7 +122,7 @@ class Cloud(_Table):
         if not (count := int(np.count_nonzero(unwanted))):
             return self
         dropped = self.dropped | {cause: self.dropped.get(cause, 0) + count}
-        return replace(self.take(np.flatnonzero(~unwanted)), dropped=dropped)
+        return replace(self.take(np.flatnonzero(unwanted == 0)), dropped=dropped)
 
 
 Shape = Mesh | Cloud

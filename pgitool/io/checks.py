@@ -5,20 +5,29 @@ from dataclasses import replace
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Cloud, Fields, Labels, Listed, Mesh
-from pgitool.io.limits import MAX_COORDINATE, MAX_FACES, MAX_PARTS, MAX_POINTS, check_limit
+from pgitool.geometry.shapes import Cloud, Fields, Listed, Mesh
+from pgitool.io.limits import MAX_COORDINATE, MAX_FACES, MAX_POINTS, check_limit
 from pgitool.io.polygons import polygon_of_triangles, triangulate
 from pgitool.io.problems import damaged
 
 _FLAT = 8 * np.finfo(np.float64).eps  # Relative rounding of a coordinate, with room for the arithmetic.
+_OVERSHOOT = 0.01  # by which colours as fractions may leave 0 to 1
 
 
 def make_mesh(
-    vertices: np.ndarray, corners: np.ndarray, sizes: np.ndarray | None = None, base: int = 0
+    vertices: np.ndarray,
+    corners: np.ndarray,
+    sizes: np.ndarray | None = None,
+    base: int = 0,
+    colors: np.ndarray | None = None,
+    face_colors: np.ndarray | None = None,
+    fields: Fields | None = None,
+    face_fields: Fields | None = None,
 ) -> Mesh:
     """A mesh from triangles [F, 3], or from polygons' corners end to end and their `sizes`.
 
-    `base` is the number that the file gives to its first vertex.
+    `base` is the number that the file gives to its first vertex. `face_colors` and `face_fields` have a row
+    for each face as it is given. Of the two kinds of colour, those of the vertices count unless all alike.
     """
     check_limit(len(vertices), MAX_POINTS, "vertices")
     check_limit(len(corners if sizes is None else sizes), MAX_FACES, "faces")
@@ -38,7 +47,19 @@ def make_mesh(
     if not _has_area(vertices, faces):
         raise ShapeError("no face has any area, so there is no surface; export it again as a mesh or points")
     listed = None if sizes is None or all_triangles else Listed(polygon_of_triangles(sizes), len(sizes))
-    return Mesh(vertices, faces, listed)
+    colors, face_colors = color_bytes(colors), color_bytes(face_colors)
+    if colors is not None and face_colors is not None:
+        colors, face_colors = (None, face_colors) if (colors == colors[0]).all() else (colors, None)
+    rows = slice(None) if listed is None else listed.rows
+    return Mesh(
+        vertices,
+        faces,
+        listed,
+        colors=colors,
+        face_colors=None if face_colors is None else face_colors[rows],
+        fields=_native(fields),
+        face_fields={name: values[rows] for name, values in _native(face_fields).items()},
+    )
 
 
 def make_cloud(
@@ -46,10 +67,11 @@ def make_cloud(
     normals: np.ndarray | None = None,
     colors: np.ndarray | None = None,
     fields: Fields | None = None,
+    columns: tuple[str, ...] = (),
 ) -> Cloud:
     """A cloud of the finite `points`. Normals are kept if most have a direction; the others become zero."""
     check_limit(len(points), MAX_POINTS, "points")
-    cloud = Cloud(_doubles(points), normals, colors, fields=_owned(fields))
+    cloud = Cloud(_doubles(points), normals, colors, fields=_native(fields), columns=columns)
     if not _in_range(cloud.points):
         cloud = cloud.without(~np.isfinite(cloud.points).all(axis=1), "not finite")
         if not _in_range(cloud.points):
@@ -67,22 +89,21 @@ def check_extent(points: np.ndarray) -> None:
         raise ShapeError(f"all {len(points):,} points are the same point; export it again")
 
 
-def _owned(fields: Fields | None) -> Fields:
+def _native(fields: Fields | None) -> Fields:
     """In the machine's byte order. Columns may stay views of the file's bytes, as most are never used."""
-    return {name: v.astype(v.dtype.newbyteorder("="), copy=False) for name, v in (fields or {}).items()}
+    return {
+        name: values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+        for name, values in (fields or {}).items()
+    }
 
 
-def make_labels(column: np.ndarray, names: dict[int, str] | None = None) -> Labels | None:
-    """Part labels from a column of a shape's own file; None if its values cannot be such."""
-    column = column.astype(np.float64)
-    usable = (column >= 0) & (column < MAX_PARTS)
-    # One larger value, such as 65535, stands for "unlabelled"; several are not parts but identifiers.
-    if not usable.any() or len(np.unique(column[column >= MAX_PARTS])) > 1 or (column[usable] % 1).any():
-        return None
-    numbers = np.where(usable, column, -1).astype(np.int64)
-    used = np.flatnonzero(np.bincount(numbers + 1)[1:])
-    places = np.where(numbers < 0, -1, np.searchsorted(used, numbers))
-    return Labels(places, [(names or {}).get(number, str(number)) for number in used.tolist()])
+def as_declared(values: np.ndarray, name: str, dtype: np.dtype) -> np.ndarray:
+    """Numbers read from text, in the type that a header declares. Positions keep all their digits."""
+    if name.lower() in ("x", "y", "z"):
+        return values
+    with np.errstate(invalid="ignore", over="ignore"):
+        typed = values.astype(dtype)
+    return typed if dtype.kind == "f" or (typed == values).all() else values
 
 
 def _doubles(array: np.ndarray) -> np.ndarray:
@@ -149,9 +170,17 @@ def color_bytes(colors: np.ndarray | None) -> np.ndarray | None:
     if colors is None:
         return None
     if colors.dtype == np.uint8:
-        return np.array(colors, order="C")
-    colors = _doubles(colors)
-    top = colors.max()
-    if not (colors.min() >= 0 and top < 2**16):
+        return np.require(colors, requirements=("C", "W"))
+    if not colors.size:
         return None
-    return np.rint(colors * (255 if top <= 1 else 1 if top <= 255 else 1 / 257)).astype(np.uint8)
+    low, top = colors.min(), colors.max()
+    if np.isnan(top):  # as beside the positions of an organised cloud's empty pixels
+        return None if np.isnan(colors).all() else color_bytes(np.nan_to_num(colors))
+    if not (low >= -_OVERSHOOT and top < 2**16):
+        return None
+    if top <= 1 + _OVERSHOOT:
+        return np.rint(colors.clip(0, 1) * 255.0).astype(np.uint8, order="C")
+    if colors.dtype.kind == "f":
+        colors = np.rint(colors).clip(0, 2**16 - 1)
+    # Programs widen a byte by a factor of 256 or 257. The upper byte undoes both.
+    return (colors if top <= 255 else colors.astype(np.uint16, copy=False) >> 8).astype(np.uint8, order="C")

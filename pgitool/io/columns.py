@@ -1,46 +1,36 @@
-"""Which columns of a table of points are positions, normals and colours."""
+"""Clouds from tables: which named columns are positions, normals and colours. The rest become fields."""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Cloud, Fields
-from pgitool.io.checks import lengths, make_cloud
+from pgitool.geometry.shapes import Cloud, Fields, plain_name
+from pgitool.io.checks import color_bytes, make_cloud
+from pgitool.io.guess import COLORS, DEEP_COLORS, NORMALS, guess_names, has_point_numbers
 from pgitool.io.options import ReadOptions
 
-# Names as `_plain` leaves them.
-_POSITIONS = (
-    "x y z",
-    "px py pz",
-    "posx posy posz",
-    "positionx positiony positionz",
-    "pointx pointy pointz",
-    "points0 points1 points2",
-    "coordx coordy coordz",
-    "xcoord ycoord zcoord",
-    "xcoordinate ycoordinate zcoordinate",
-    "easting northing elevation",
-    "easting northing height",
-    "easting northing z",
-    "e n z",
-    "x y elevation",
-    "x y height",
-    "x y depth",
-    "x y h",
+# Names as `plain_name` leaves them.
+_AXES = (
+    ("x", "easting", "east", "e"),
+    ("y", "northing", "north", "n"),
+    ("z", "elevation", "elev", "height", "altitude", "alt", "depth", "h", "rl"),
 )
-_NORMALS = ("nx ny nz", "normalx normaly normalz", "normalsx normalsy normalsz", "normals0 normals1 normals2")
-_COLORS = ("red green blue", "r g b", "diffusered diffusegreen diffuseblue")
-_UNIT = 0.02  # Normals printed with two decimals are this near to length 1.
-_SAMPLE = 4096
+_PLACE = r"(?:point|pos|coord|vert|loc|xyz|world|global|cartesian)[a-z]*|p|pt"  # as in `Points_m_XYZ:0`
+_NORMAL = r"norm[a-z]*|n"
+_COLORS = ("red green blue", "r g b", "rf gf bf", "diffusered diffusegreen diffuseblue", "fred fgreen fblue")
+_COLOR = r"colou?rs?|rgba?(?:olors)?"
+_SPLAT = ("fdc0", "fdc1", "fdc2")  # A Gaussian splat's spherical harmonics of degree 0,
+_HARMONIC = 0.28209479177387814  # whose basis function is this constant.
 _WIDEST = 16  # Wider arrays are images, features or matrices.
 
 # What arrays are called in NPZ and HDF5 files, best first.
 POINT_ARRAYS = (
-    *("points", "xyz", "vertices", "verts", "pos", "positions", "coords", "pc", "pointcloud"),
+    *("points", "xyz", "vertices", "verts", "pos", "positions", "coords", "coord", "pc", "pointcloud"),
     *("point_cloud", "cloud", "pts", "data", "v", "arr_0"),
 )
 NORMAL_ARRAYS = ("normals", "normal")
@@ -54,136 +44,203 @@ POINT_LINE = re.compile(
 )
 """Three numbers in a row, with no prose before them."""
 
-Take = Callable[[list[int]], np.ndarray]  # Three columns, by number, as [P, 3].
+Triple = tuple[str, ...]  # The names of three columns, or none.
 
 
-def _plain(name: str) -> str:
-    """A column's name without case, punctuation or unit: `//X (m)` is `x`."""
-    return re.sub(r"\(.*|\[.*|[ _](?:m|mm|cm|ft)\W*$|[\W_]", "", name.lower())
+class Roles(NamedTuple):
+    positions: Triple
+    normals: Triple
+    colors: Triple
+    splat: Triple
 
 
-def _find(names: Sequence[str], spellings: Sequence[str]) -> list[int] | None:
-    plain = [_plain(name) for name in names]
-    for spelling in spellings:
-        if all(name in plain for name in spelling.split()):
-            return [plain.index(name) for name in spelling.split()]
-    return None
+@lru_cache(maxsize=256)  # A data set's files share their names.
+def roles_of(names: tuple[str, ...]) -> Roles:
+    spelled = {plain_name(name): name for name in reversed(names)}
 
+    def first(triples: Iterable[Sequence[str]]) -> Triple:
+        found = next((triple for triple in triples if all(name in spelled for name in triple)), ())
+        return tuple(spelled[name] for name in found)
 
-def position_columns(names: Sequence[str]) -> list[int] | None:
-    return _find(names, _POSITIONS)
+    def components(stem: str, *axes: str) -> list[list[str]]:
+        """Triples such as `posx posy posz`, `xcoord ycoord zcoord` and `points0 points1 points2`."""
+        patterns = [(re.compile(f"({stem}){a[0]}()|(){a[0]}({stem})"), a) for a in axes]
+        matches = [(pattern.fullmatch(name), a) for pattern, a in patterns for name in reversed(spelled)]
+        return [[f"{m[1] or ''}{axis}{m[4] or ''}" for axis in a] for m, a in matches if m]
 
-
-def lacks_depth(names: Sequence[str]) -> bool:
-    return _find(names, ["x y"]) is not None and position_columns(names) is None
-
-
-def require_positions(names: Sequence[str]) -> list[int]:
-    found = position_columns(names)
-    if found is None:
-        raise ShapeError(f"has no fields x, y and z, only {list(names)[:12]}; export it with positions")
-    return found
-
-
-def named_columns(
-    names: Sequence[str], take: Take
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """Positions, normals and colours from a table with named columns."""
-    normals, colors = _find(names, _NORMALS), _find(names, _COLORS)
-    return (
-        take(require_positions(names)),
-        take(normals) if normals else None,
-        take(colors) if colors else None,
+    on_map = [next((name for name in axis if name in spelled), axis[0]) for axis in _AXES]
+    return Roles(
+        first(["xyz", *components(_PLACE, "xyz", "012"), on_map]),
+        first(components(_NORMAL, "xyz", "012")),
+        first([*map(str.split, _COLORS), *components(_COLOR, "rgb", "012")]),
+        first([_SPLAT]),
     )
 
 
-def taken_cloud(names: Sequence[str], take: Take) -> Cloud:
-    return make_cloud(*named_columns(names, take))
+def names_positions(names: Sequence[str]) -> bool:
+    return bool(roles_of(tuple(names)).positions)
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """A column without a name, or with one that is taken, is named by its number."""
+    found: dict[str, None] = {}
+    for number, name in enumerate(map(str.strip, names), 1):
+        name = f"column{number}" if name in ("", "_") else name
+        while name in found:
+            name += f"_{number}"
+        found[name] = None
+    return list(found)
+
+
+def split_array(name: str, array: np.ndarray) -> Fields:
+    """The columns of an array [P] or [P, n], as `name` or as `name_0`, `name_1` and so on."""
+    table = array.reshape(len(array), -1)
+    if table.shape[1] == 1:
+        return {name: table[:, 0]}
+    return {f"{name}_{at}": column for at, column in enumerate(table.T)}
+
+
+def stacked(columns: Fields, names: Triple, dtype: type | None = None) -> np.ndarray:
+    """The named columns side by side."""
+    if wordy := [name for name in names if columns[name].dtype.kind not in "fiu"]:
+        raise ShapeError(f"its column {wordy[0]!r} does not hold numbers", "export it again")
+    table = np.empty((len(columns[names[0]]), len(names)), dtype or np.result_type(*map(columns.get, names)))
+    with np.errstate(invalid="ignore", over="ignore"):
+        for at, name in enumerate(names):
+            table[:, at] = columns[name]
+    return table
+
+
+def positions_of(columns: Fields) -> tuple[np.ndarray, Fields]:
+    """Positions [P, 3] float64, and the other columns."""
+    if not (names := roles_of(tuple(columns)).positions):
+        raise ShapeError(f"has no fields x, y and z, only {list(columns)[:12]}", "export it with positions")
+    return stacked(columns, names, np.float64), _without(columns, names)
+
+
+def colors_of(columns: Fields) -> tuple[np.ndarray | None, Fields]:
+    """Colours [P, 3] uint8, and the other columns. Values of 16 bits stay too, if bytes cannot hold them."""
+    roles = roles_of(tuple(columns))
+    if roles.splat and not roles.colors:
+        return color_bytes((0.5 + _HARMONIC * stacked(columns, roles.splat, np.float64)).clip(0, 1)), columns
+    if not _are_numbers(columns, roles.colors):
+        return None, columns
+    given = stacked(columns, roles.colors)
+    if (colors := color_bytes(given)) is None:
+        return None, columns
+    rest = _without(columns, roles.colors)
+    if given.dtype == np.uint16 and (colors * np.uint16(257) != given).any():
+        rest = dict(zip(DEEP_COLORS, given.T, strict=True)) | rest
+    return colors, rest
+
+
+def _are_numbers(columns: Fields, names: Triple) -> bool:
+    return bool(names) and all(columns[name].dtype.kind in "fiu" for name in names)
+
+
+def _without(columns: Fields, names: Triple) -> Fields:
+    return {name: values for name, values in columns.items() if name not in names}
 
 
 def named_cloud(columns: Fields) -> Cloud:
     """The cloud of columns [P] by name. All but positions, normals and colours become its fields."""
-    names, values = list(columns), list(columns.values())
-    used = {at for kind in (_POSITIONS, _NORMALS, _COLORS) for at in _find(names, kind) or ()}
-    arrays = named_columns(names, lambda which: np.stack([values[at] for at in which], axis=1))
-    fields = {name: columns[name] for at, name in enumerate(names) if at not in used}
-    return replace(make_cloud(*arrays, fields), columns=tuple(names))
+    return _cloud(*positions_of(columns), tuple(columns))
+
+
+def _cloud(points: np.ndarray, others: Fields, names: tuple[str, ...]) -> Cloud:
+    if not others:
+        return make_cloud(points, columns=names)
+    colors, others = colors_of(others)
+    directions = roles_of(tuple(others)).normals
+    normals = stacked(others, directions, np.float64) if _are_numbers(others, directions) else None
+    cloud = make_cloud(points, normals, colors, others, names)
+    return cloud if cloud.normals is None else replace(cloud, fields=_without(cloud.fields, directions))
 
 
 def record_cloud(records: np.ndarray) -> Cloud:
     """The cloud of a structured array."""
-    return named_cloud({name: records[name] for name in records.dtype.names or ()})
+    columns: Fields = {}
+    for name in records.dtype.names or ():
+        columns |= array_fields(name, records[name])
+    return named_cloud(columns)
 
 
-def table_cloud(table: np.ndarray, options: ReadOptions) -> Cloud:
-    """The cloud of numbers [P, 3 or more] without names, but for those of `--columns`."""
-    if options.columns:
-        return named_cloud(dict(zip(options.columns, table.T, strict=False)))
-    return unnamed_cloud(table)
+def array_fields(name: str, array: np.ndarray) -> Fields:
+    """The columns of an array with a row for each point, if it holds numbers or text."""
+    if array.dtype.kind == "U":
+        array = np.strings.encode(array, "utf-8", "replace")
+    elif array.dtype.kind == "b":
+        array = array.astype(np.uint8)
+    return split_array(name, array) if array.size and array.dtype.kind in "fiuS" else {}
 
 
-def as_table(array: np.ndarray) -> np.ndarray:
+def as_table(array: np.ndarray, widest: int = _WIDEST) -> np.ndarray:
     """Numbers as [P, columns], from that or its transpose, alone or as a batch of one."""
     shape = array.shape
     if array.dtype.kind not in "fiu":
-        raise ShapeError(f"holds {array.dtype} values, not coordinates; save an array of real numbers")
+        raise ShapeError(f"holds {array.dtype} values, not coordinates", "save an array of real numbers")
     while array.ndim > 2 and len(array) == 1:
         array = array[0]
-    if array.ndim == 2 and array.shape[1] > _WIDEST:
+    if array.ndim == 2 and array.shape[1] > max(widest, _WIDEST):
         array = array.T
-    if array.ndim != 2 or not 3 <= array.shape[1] <= _WIDEST:
+    if array.ndim != 2 or not 3 <= array.shape[1] <= max(widest, _WIDEST):
         raise ShapeError(
-            f"holds an array of shape {shape}, not (points, 3 to {_WIDEST}); "
-            "save one cloud a file, or a set of clouds as HDF5"
+            f"holds an array of shape {shape}, not (points, 3 to {_WIDEST})",
+            "save one cloud per file, or a set of clouds as HDF5",
         )
     return array
 
 
+def given_names(options: ReadOptions, width: int, header: Sequence[str] = ()) -> list[str]:
+    """The names that `--columns` gives to a table. It may instead pick x, y and z by the `header`'s names."""
+    given = list(options.columns or ())
+    if len(given) == 3 and {*given} <= {*header}:
+        return ["xyz"[given.index(name)] if name in given else name for name in header]
+    if not names_positions(given):
+        raise ShapeError(f"--columns {','.join(given)} does not name x, y and z", "name all three")
+    if len(given) > width:
+        raise ShapeError(f"has {width} columns, but --columns names {len(given)}", "name no more than it has")
+    return given + [header[at] if at < len(header) else "" for at in range(len(given), width)]
+
+
+def table_names(table: np.ndarray, options: ReadOptions, suffix: str = "") -> list[str]:
+    """Names for the columns of numbers [P, 3 or more]: those of `--columns`, or what the values show."""
+    if options.columns:
+        return distinct_names(given_names(options, table.shape[1]))
+    parts = options.parts or ""
+    number = parts.removeprefix("column")
+    labels = table.shape[1] - 1 if parts == "last" else int(number) - 1 if number.isdecimal() else None
+    return distinct_names(guess_names(table, has_point_numbers(table), labels, suffix))
+
+
+def table_cloud(table: np.ndarray, options: ReadOptions) -> Cloud:
+    """The cloud of numbers [P, 3 or more] whose file does not name their columns."""
+    if table.shape[1] == 3 and not options.columns:
+        return make_cloud(table, columns=("x", "y", "z"))
+    return named_cloud(dict(zip(table_names(table, options), table.T, strict=True)))
+
+
 def unnamed_cloud(
-    table: np.ndarray, normals: np.ndarray | None = None, colors: np.ndarray | None = None
+    table: np.ndarray,
+    normals: np.ndarray | None = None,
+    colors: np.ndarray | None = None,
+    fields: Fields | None = None,
 ) -> Cloud:
-    """The cloud of a table [P, 3 or more] that starts with x, y and z.
+    """The cloud of a table [P, 3 or more] that is known to start with x, y and z.
 
-    The values show what the other columns are. Separate normals and colours, one a point, go first.
+    The values show what its other columns are. Separate normals and colours, one per point, go first.
     """
-    guessed = _guess_extras(table) if table.shape[1] >= 6 else (None, None)
-    given = (_one_a_point(normals, len(table)), _one_a_point(colors, len(table)))
-    return make_cloud(table[:, :3], *(b if a is None else a for a, b in zip(given, guessed, strict=True)))
+    names = distinct_names(guess_names(table, strict=False))
+    others = dict(zip(names[3:], table.T[3:], strict=True)) | (fields or {})
+    for triple, array in (NORMALS, normals), (COLORS, colors):
+        if array is not None and (given := _one_per_point(array, len(table))) is not None:
+            others |= dict(zip(triple, given.T, strict=False))
+    return _cloud(table[:, :3], others, (*names[:3], *others))
 
 
-def _one_a_point(array: np.ndarray | None, count: int) -> np.ndarray | None:
-    if array is not None:
-        with suppress(ShapeError):
-            table = as_table(array)
-            return table[:, :3] if len(table) == count else None
-    return None
-
-
-def _guess_extras(table: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
-    width = table.shape[1]
-    sample = table[:: max(1, len(table) // _SAMPLE)]
-    sample = sample[np.isfinite(sample[:, :3]).all(axis=1)]
-    # Three columns follow the position or end the row, with perhaps an intensity or a label beside them.
-    places = [at for at in dict.fromkeys((3, width - 3, 4, 6, 7)) if at + 3 <= width]
-    normal = next((at for at in places if are_normals(sample[:, at : at + 3])), None)
-    if width == 7:  # x y z intensity r g b is the PTS layout.
-        places.reverse()
-    free = [at for at in places if normal is None or abs(at - normal) >= 3]
-    color = next((at for at in free if _are_colors(sample[:, at : at + 3])), None)
-    normals, colors = (None if at is None else table[:, at : at + 3] for at in (normal, color))
-    return normals, colors
-
-
-def are_normals(columns: np.ndarray) -> bool:
-    length = lengths(columns)
-    given = length > 0
-    if not given.any() or np.mean(np.abs(length[given] - 1) < _UNIT) < 0.95:
-        return False
-    # Pure red, green and blue have length 1 too. A closed surface's normals point both ways.
-    return bool((columns[given] < 0).any() or len(np.unique(columns[given], axis=0)) > 16)
-
-
-def _are_colors(columns: np.ndarray) -> bool:
-    if not columns.size or not (columns.min() >= 0 and 0 < columns.max() <= 255):
-        return False
-    return bool(columns.max() <= 1 or (columns == np.floor(columns)).all())
+def _one_per_point(array: np.ndarray, count: int) -> np.ndarray | None:
+    try:
+        table = as_table(array)
+    except ShapeError:
+        return None
+    return table if len(table) == count else None

@@ -9,6 +9,7 @@ MAX_FACES = 200_000_000
 MAX_CONCAVE_CORNERS = 20_000  # Ear clipping is quadratic at worst. Convex polygons have no limit.
 MAX_PACKED_SHAPES = 5_000_000
 MAX_HEADER_BYTES = 2**20
+MAX_CELL_BYTES = 255  # Longer text in a cell of a table is cut short.
 MAX_EXPANSION = 2_000  # Decoded bytes for each stored byte; deflate reaches 1,032.
 MAX_COORDINATE = 1e60  # Squared areas must not overflow float64.
 

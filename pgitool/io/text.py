@@ -10,10 +10,12 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.io import tokenizer
+from pgitool.io.limits import MAX_CELL_BYTES, check_limit
 from pgitool.io.problems import check_complete, cut_off, damaged
 from pgitool.io.tokenizer import WORD
 
 _BLOCK = 2**22  # Values for each call of the kernel, so that no buffer is far larger than its content.
+_PADDING = 8  # Cells of a ragged table for each byte of its file.
 _LINE = re.compile(rb"[^\r\n]{0,60}")
 
 
@@ -28,11 +30,12 @@ class Dialect:
         quote: bytes = b"",
         join: bytes = b"",
         suffix: bytes = b"",
+        spaces: bytes = b"",
     ) -> None:
         self.decimal, self.delimited = ord(decimal), bool(delimiter)
         self.meaning = np.full(256, tokenizer.PLAIN, np.uint8)
         for characters, meaning in (
-            (b" \t\v\f\x1a", tokenizer.SPACE),  # DOS programs end a file with 0x1a.
+            (b" \t\v\f\x1a" + spaces, tokenizer.SPACE),  # DOS programs end a file with 0x1a.
             (b"\r\n", tokenizer.NEWLINE),
             (b"#", tokenizer.COMMENT),
             (delimiter, tokenizer.DELIMITER),
@@ -84,15 +87,40 @@ class Rows:
             self.refuse(words.any(axis=1), "has a value that is missing or not a number", rows)
         return picked
 
+    def padded(self, width: int) -> np.ndarray:
+        """The values as [R, width], with WORD where a row ends early."""
+        if len(self.values) == len(self) * width:
+            return self.values.reshape(-1, width)
+        check_limit(len(self) * width, _PADDING * len(self.data), "cells, most of them empty,")
+        table = np.full((len(self), width), WORD)
+        table[np.arange(width) < self.widths[:, None]] = self.values
+        return table
+
+    def cells(self, column: int, dialect: Dialect) -> np.ndarray:
+        """A column as text: [R] bytes, without quotes and surrounding spaces."""
+        text, spans = np.frombuffer(self.data, np.uint8), np.zeros((len(self), 2), np.int64)
+        tokenizer.find_cells(text, self.offsets, column, dialect.meaning, dialect.delimited, spans)
+        longest = int(np.clip((spans[:, 1] - spans[:, 0]).max(), 1, MAX_CELL_BYTES))
+        letters = np.zeros((len(self), longest), np.uint8)
+        tokenizer.copy_cells(text, spans, letters)
+        return letters.view(f"S{longest}")[:, 0]
+
     def select(self, keep: np.ndarray) -> "Rows":
         """The rows where the mask `keep` is set."""
         values = self.values[np.repeat(keep, self.widths)]
         return Rows(self.data, values, self.widths[keep], self.offsets[keep], self.end)
 
+    @cached_property
+    def _initials(self) -> bytes:
+        """Each row's first byte, in lower case."""
+        return (np.frombuffer(self.data, np.uint8).take(self.offsets) | 0x20).tobytes()
+
     def starting(self, keyword: bytes) -> np.ndarray:
         """The rows whose first field is `keyword`, in either case."""
         text = np.frombuffer(self.data, np.uint8)
-        rows = np.flatnonzero(text[self.offsets] | 0x20 == keyword[0])
+        if keyword[0] not in self._initials:
+            return np.empty(0, np.intp)
+        rows = np.flatnonzero(np.frombuffer(self._initials, np.uint8) == keyword[0])
         for place, letter in enumerate(keyword[1:], 1):
             rows = rows[text.take(self.offsets[rows] + place, mode="clip") | 0x20 == letter]
         after = self.offsets[rows] + len(keyword)
@@ -117,7 +145,7 @@ def text_start(data: bytes) -> int:
     if data.endswith(bytes(8)):  # Space that a download reserved and never filled.
         raise cut_off("it ends in zero bytes")
     if data.find(b"\0", 0, 512) >= 0:
-        raise ShapeError("holds binary data or UTF-16 where text is expected; save it as UTF-8 text")
+        raise ShapeError("holds binary data where text is expected", "save it as UTF-8 text")
     return len(BOM_UTF8) if data.startswith(BOM_UTF8) else 0
 
 
@@ -161,14 +189,18 @@ def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def counted_lists(rows: Rows, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The members, joined, and the sizes of lists written `n a b c ...` from places `at`, one a row."""
+    """The members, joined, and the sizes of lists written `n a b c ...` from places `at`, one per row."""
+    sizes = list_sizes(rows, at)
+    return rows.values[runs(at + 1, sizes)], sizes
+
+
+def list_sizes(rows: Rows, at: np.ndarray) -> np.ndarray:
     ends = rows.starts + rows.widths
     rows.refuse(at >= ends, "has too few values")
     sizes = rows.values[at]
     rows.refuse(~(sizes >= 0) | (sizes != np.floor(sizes)), "has no whole count where one belongs")
     rows.refuse(at + sizes >= ends, "has fewer values than it declares")
-    sizes = sizes.astype(np.int64)
-    return rows.values[runs(at + 1, sizes)], sizes
+    return sizes.astype(np.int64)
 
 
 def polygon_rows(rows: Rows, column: int = 0) -> tuple[np.ndarray, np.ndarray | None]:

@@ -159,3 +159,44 @@ def tokenize(
             widths[row] = count - first
             row += _1
     return np.int64(at), np.int64(count), np.int64(row)
+
+
+@kernel
+def find_cells(
+    text: np.ndarray,  # [B] uint8
+    offsets: np.ndarray,  # [R] int64, as `tokenize` wrote them
+    column: int,
+    meaning: np.ndarray,  # [256] uint8
+    delimited: bool,
+    spans: np.ndarray,  # [R, 2] int64, zero; written
+) -> None:
+    """Find where each row's cell of `column` starts and ends, without its quotes and surrounding spaces."""
+    parting = DELIMITER if delimited else SPACE
+    for row in range(len(offsets)):
+        at, cell, filled = offsets[row], 0, False
+        quoted = at > 0 and meaning[text[at - 1]] == QUOTE
+        while at < len(text) and cell <= column:
+            kind = meaning[text[_U(at)]]
+            if kind == NEWLINE:
+                break
+            if kind == QUOTE:
+                quoted = not quoted
+            elif kind == parting and not quoted:
+                cell += delimited or filled
+                filled = False
+            elif kind == COMMENT and not quoted and filled == delimited and meaning[text[at - 1]] == SPACE:
+                break
+            elif kind != SPACE:
+                if cell == column:
+                    spans[row, 0] = spans[row, 0] if filled else at
+                    spans[row, 1] = at + 1
+                filled = True
+            at += 1
+
+
+@kernel
+def copy_cells(text: np.ndarray, spans: np.ndarray, letters: np.ndarray) -> None:
+    """Write the `spans` [R, 2] of `text` to the rows of `letters` [R, n] uint8."""
+    for row in range(len(spans)):
+        for place in range(min(spans[row, 1] - spans[row, 0], letters.shape[1])):
+            letters[row, place] = text[spans[row, 0] + place]

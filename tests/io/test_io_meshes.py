@@ -97,7 +97,6 @@ def test_cut_off_meshes_are_refused(name, refusal):
         ("a.off", OFF.replace(b"16 10", b"16 9"), "comes after"),
         ("a.off", OFF.replace(b"16 10", b"1000000000000 10"), "limit"),
         ("a.off", OFF.replace(b"16 10", b"100000000 10"), "cut off"),
-        ("a.off", OFF.decode().encode("utf-16"), "UTF-8"),
         ("a.off", samples.off([[0, 1, 2]], np.outer([1, 2, 3.7], [0.1, 0.2, 0.3])), "no face has any area"),
         ("a.obj", OBJ + b"f 0 1 2\n", "uses vertex 0"),
         ("a.obj", OBJ + b"f -17 1 2\n", "uses vertex -17"),

@@ -2,15 +2,17 @@
 
 import io
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import laspy
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Shape
-from pgitool.io.checks import make_cloud
-from pgitool.io.columns import named_columns
+from pgitool.geometry.shapes import Fields, Shape
+from pgitool.io.checks import check_extent
+from pgitool.io.columns import named_cloud, split_array
+from pgitool.io.guess import COLORS
 from pgitool.io.limits import MAX_EXPANSION, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, cut_off, damaged, decoding
@@ -30,14 +32,30 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
         with laspy.open(io.BytesIO(data), laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as reader:
             header = reader.header
             _check_size(data, header)
-            batches = reader.chunk_iterator(_BATCH_BYTES // header.point_format.size)
-            pieces = [_columns(batch) for batch in batches]
-    check_complete(sum(len(piece[0]) for piece in pieces), header.point_count, "points")
-    points, normals, colors = zip(*pieces, strict=True)
-    return make_cloud(
-        np.concatenate(points),
-        *(None if part[0] is None else np.concatenate(part) for part in (normals, colors)),
-    )
+            records = _records(data, reader)
+        check_complete(len(records), header.point_count, "points")
+        if header.number_of_evlrs:  # The coordinate system may be among these.
+            if header.start_of_first_evlr + header.number_of_evlrs * _RECORD_HEADER > len(data):
+                raise cut_off("the records after its points are missing")
+            header.read_evlrs(io.BytesIO(data))
+        columns = _columns(records, header)
+    cloud = replace(named_cloud(columns), header=header)
+    cloud = cloud.without(cloud.fields["withheld"], "withheld")
+    if not len(cloud.points):
+        raise ShapeError("all its points are flagged as withheld", "clear the flag on those that count")
+    check_extent(cloud.points)
+    return cloud
+
+
+def _records(data: bytes, reader: laspy.LasReader) -> np.ndarray:
+    header = reader.header
+    if not header.are_points_compressed:
+        return np.frombuffer(data, header.point_format.dtype(), header.point_count, header.offset_to_point_data)
+    # In batches, so that a count that is too high fails before its memory is set aside.
+    body = bytearray()
+    for batch in reader.chunk_iterator(_BATCH_BYTES // header.point_format.size):
+        body += batch.memoryview()
+    return np.frombuffer(body, header.point_format.dtype())
 
 
 def _check_size(data: bytes, header: laspy.LasHeader) -> None:
@@ -58,9 +76,21 @@ def _check_size(data: bytes, header: laspy.LasHeader) -> None:
         raise damaged("declares more points than its compressed data can hold")
 
 
-def _columns(batch: laspy.ScaleAwarePointRecord) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    # Lower-case x, y and z are scaled and offset; X, Y and Z are the stored integers.
-    names = [name.lower() if name in ("X", "Y", "Z") else name for name in batch.point_format.dimension_names]
-    return named_columns(
-        names, lambda which: np.stack([np.asarray(batch[names[at]]) for at in which], axis=1)
-    )
+def _columns(records: np.ndarray, header: laspy.LasHeader) -> Fields:
+    """Every dimension by laspy's name for it, scaled and offset as the header says."""
+    points = laspy.ScaleAwarePointRecord(records, header.point_format, header.scales, header.offsets)
+    shared: Fields = {}  # The bytes that hold several flags, each gathered once.
+    columns: Fields = {}
+    for name in header.point_format.dimension_names:
+        if name in points.sub_fields_dict:
+            byte, bits = points.sub_fields_dict[name]
+            if byte not in shared:
+                shared[byte] = records[byte].copy()
+            columns[name] = (shared[byte] & bits.mask) // (bits.mask & -bits.mask)
+        else:
+            name = name.lower() if name in ("X", "Y", "Z") else name  # X, Y and Z are the stored integers.
+            columns |= split_array(name, np.asarray(points[name]))
+    # Most point formats have colours whether or not anyone filled them.
+    if not any(columns[name][:64].any() or columns[name].any() for name in COLORS if name in columns):
+        return {name: values for name, values in columns.items() if name not in COLORS}
+    return columns

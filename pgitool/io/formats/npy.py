@@ -10,27 +10,32 @@ from numpy.lib import format as npy
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Shape
-from pgitool.io.columns import as_table, record_cloud, unnamed_cloud
+from pgitool.io.columns import as_table, record_cloud, table_cloud
 from pgitool.io.limits import MAX_HEADER_BYTES
-from pgitool.io.options import ReadOptions
+from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.problems import check_complete, damaged, decoding
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    return array_cloud(parse_array(data))
+    return array_cloud(parse_array(data), options)
 
 
 def parse_array(data: bytes) -> np.ndarray:
     """A read-only view of an .npy file's array. Unlike `numpy.load`, it checks the size before allocating."""
-    if not data.startswith(npy.MAGIC_PREFIX):
-        raise ShapeError("is not a NumPy array file; write it with numpy.save")
-    length_end = 10 if data[6:7] == b"\x01" else 12
-    start = length_end + int.from_bytes(data[8:length_end], "little")
-    shape, fortran, dtype = _header(data[: min(start, MAX_HEADER_BYTES)])
+    start, shape, fortran, dtype = array_header(data)
     count = math.prod(shape)
     check_complete((len(data) - start) // dtype.itemsize, count, "values")
     with decoding("NumPy data"):
         return np.frombuffer(data, dtype, count, start).reshape(shape, order="F" if fortran else "C")
+
+
+def array_header(data: bytes) -> tuple[int, tuple[int, ...], bool, np.dtype]:
+    """From the start of an .npy file: where its values start, their shape, Fortran order and type."""
+    if not data.startswith(npy.MAGIC_PREFIX):
+        raise ShapeError("is not a NumPy array file", "write it with numpy.save")
+    length_end = 10 if data[6:7] == b"\x01" else 12
+    start = length_end + int.from_bytes(data[8:length_end], "little")
+    return start, *_header(data[: min(start, MAX_HEADER_BYTES)])
 
 
 @lru_cache(maxsize=64)  # Parsing the header costs more than the rest, and a data set's files share theirs.
@@ -46,8 +51,7 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     return shape, fortran, dtype
 
 
-def array_cloud(array: np.ndarray) -> Cloud:
-    names = array.dtype.names
-    if names and all(array.dtype[name].kind in "fiu" for name in names):
+def array_cloud(array: np.ndarray, options: ReadOptions = DEFAULT_OPTIONS) -> Cloud:
+    if array.dtype.names:
         return record_cloud(array.ravel())
-    return unnamed_cloud(as_table(array))
+    return table_cloud(as_table(array, len(options.columns or ())), options)

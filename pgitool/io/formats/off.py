@@ -3,13 +3,16 @@
 import re
 from pathlib import Path
 
+import numpy as np
+
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.checks import make_cloud, make_mesh
 from pgitool.io.limits import MAX_FACES, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import damaged
-from pgitool.io.text import polygon_rows, scan, scan_exactly, text_start
+from pgitool.io.text import Rows, polygon_rows, scan, scan_exactly, text_start
+from pgitool.io.unicode import as_utf8
 
 # The keyword is optional, and ModelNet fuses the counts to it: OFF490 518 0.
 _HEADER = re.compile(
@@ -21,6 +24,7 @@ _HEADER = re.compile(
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+    data = as_utf8(data)
     header = _HEADER.match(data, text_start(data))
     if header and (header["unsupported"] or header["binary"]):
         raise ShapeError("is binary or not three-dimensional OFF, which is not read; export it as plain OFF")
@@ -40,7 +44,16 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
             "comes after the vertices and faces that the header declares",
         )
     vertices = vertex_rows.columns((0, 1, 2))
-    if face_count:
-        return make_mesh(vertices, *polygon_rows(face_rows))
-    has_normals = b"N" in (header["prefix"] or b"")
-    return make_cloud(vertices, vertex_rows.columns((3, 4, 5)) if has_normals else None)
+    prefix = header["prefix"] or b""
+    colors = _colors(vertex_rows, 6 if b"N" in prefix else 3) if b"C" in prefix else None
+    if not face_count:
+        return make_cloud(vertices, vertex_rows.columns((3, 4, 5)) if b"N" in prefix else None, colors)
+    corners, sizes = polygon_rows(face_rows)
+    return make_mesh(vertices, corners, sizes, 0, colors, _colors(face_rows, 4 if sizes is None else sizes + 1))
+
+
+def _colors(rows: Rows, column: int | np.ndarray) -> np.ndarray | None:
+    """Red, green and blue from `column` on, if every row has them."""
+    if not len(rows) or (rows.widths < column + 3).any():
+        return None
+    return rows.values[(rows.starts + column)[:, None] + np.arange(3)]

@@ -2,77 +2,100 @@
 
 import re
 import struct
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Cloud, Shape
-from pgitool.io.checks import make_cloud
-from pgitool.io.columns import named_columns
+from pgitool.geometry.shapes import Fields, Shape
+from pgitool.io.checks import as_declared
+from pgitool.io.columns import distinct_names, named_cloud, split_array
 from pgitool.io.limits import MAX_EXPANSION, MAX_HEADER_BYTES, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, damaged, decoding
 from pgitool.io.text import scan
+from pgitool.io.unicode import as_utf8
 
 _DATA = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
 
-Column = Callable[[int], np.ndarray]  # A field's first value for each point, by the field's number.
-
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+    data = as_utf8(data)
     end = _DATA.search(data, 0, MAX_HEADER_BYTES)
     if not end:
-        raise ShapeError("is cut off or not a PCD file: its header has no DATA line; export it again")
-    lines = map(str.split, data[: end.start()].decode("utf-8-sig", "replace").lower().splitlines())
-    header = {words[0]: words[1:] for words in lines if words}
+        raise ShapeError("is cut off or not a PCD file: its header has no DATA line", "export it again")
+    lines = map(str.split, data[: end.start()].decode("utf-8-sig", "replace").splitlines())
+    header = {words[0].lower(): words[1:] for words in lines if words}
     with decoding("PCD"):
-        names = header["fields"]
-        repeats = [int(count) for count in header.get("count", ["1"] * len(names))]
-        kinds = zip(names, header["type"], header["size"], repeats, strict=True)
-        types = [np.dtype(f"<{kind}{size}") for _, kind, size, _ in kinds]
+        # Before version 0.7, FIELDS was COLUMNS, and all fields were floats unless the header said otherwise.
+        names = header.get("columns") or header["fields"]
+        kinds, sizes, counts = (
+            header.get(key, [default] * len(names))
+            for key, default in (("type", "F"), ("size", "4"), ("count", "1"))
+        )
+        repeats = [int(count) for count in counts]
+        described = zip(names, kinds, sizes, repeats, strict=True)
+        types = [np.dtype(f"<{kind.lower()}{size}") for _, kind, size, _ in described]
         if "points" in header:
             count = int(header["points"][0])
         else:
             count = int(header["width"][0]) * int(header.get("height", "1")[0])
     check_limit(count, MAX_POINTS, "points")
     if not count:
-        raise ShapeError("declares no points; export it again")
-    if not names or not 0 < min(repeats) <= max(repeats) <= len(data) * MAX_EXPANSION:
+        raise ShapeError("declares no points", "export it again")
+    if not names or not 0 < min(repeats) <= max(repeats) <= min(len(data) * MAX_EXPANSION, MAX_HEADER_BYTES):
         raise damaged("has FIELDS or COUNT that are not valid")
     if any(dtype.kind not in "fiu" for dtype in types):
         raise damaged("has a TYPE other than F, I or U")
 
     encoding = end[1].decode().lower()
     if encoding == "ascii":
-        column = _text(data, end.end(), count, repeats)
+        arrays = _text(data, end.end(), count, names, types, repeats)
     elif encoding in ("binary", "binary_compressed"):
-        column = _binary(data, end.end(), count, types, repeats, compressed=encoding != "binary")
+        arrays = _binary(data, end.end(), count, types, repeats, compressed=encoding != "binary")
     else:
         raise damaged(f"has the unknown encoding {encoding!r}")
-    return _cloud(names, column, packed_colors=encoding != "ascii")
+    columns: Fields = {}
+    for name, own, array in zip(names, distinct_names(names), arrays, strict=True):
+        if name.lower() in ("rgb", "rgba") and array.itemsize == 4:
+            columns |= _unpacked(array[:, 0], name.lower())
+        elif name != "_":  # padding
+            columns |= split_array(own, array)
+    return named_cloud(columns)
 
 
-def _text(data: bytes, start: int, count: int, repeats: list[int]) -> Column:
-    rows = scan(data, start)
+def _text(
+    data: bytes, start: int, count: int, names: list[str], types: list[np.dtype], repeats: list[int]
+) -> list[np.ndarray]:
+    rows, width = scan(data, start), sum(repeats)
     check_complete(len(rows), count, "points")
     rows.refuse(np.arange(len(rows)) >= count, f"comes after the {count:,} points that the header declares")
-    rows.refuse(rows.widths != sum(repeats), f"does not have the {sum(repeats)} values that the header names")
-    return lambda field: rows.columns([sum(repeats[:field])])[:, 0]
+    rows.refuse(rows.widths != width, f"does not have the {width} values that the header names")
+    arrays = np.split(rows.columns(range(width)), np.cumsum(repeats)[:-1], axis=1)
+    return [_typed(*field) for field in zip(arrays, names, types, strict=True)]
+
+
+def _typed(values: np.ndarray, name: str, dtype: np.dtype) -> np.ndarray:
+    if name.lower() in ("rgb", "rgba") and dtype.kind != "f":  # Writers mix up I and U; the bits are the same.
+        with np.errstate(invalid="ignore"):
+            return values.astype(np.int64).astype("<u4")
+    return as_declared(values, name, dtype)
 
 
 def _binary(
     data: bytes, start: int, count: int, types: list[np.dtype], repeats: list[int], compressed: bool
-) -> Column:
+) -> list[np.ndarray]:
     sizes = [dtype.itemsize * repeat for dtype, repeat in zip(types, repeats, strict=True)]
+    total, before, arrays = sum(sizes), 0, []
     if compressed:  # Stored field by field, not point by point.
-        body = _decompress(data, start, count * sum(sizes))
-        return lambda field: np.ndarray(
-            count, types[field], body, count * sum(sizes[:field]), (sizes[field],)
-        )
-    check_complete((len(data) - start) // sum(sizes), count, "points")
-    return lambda field: np.ndarray(count, types[field], data, start + sum(sizes[:field]), (sum(sizes),))
+        data = _decompress(data, start, count * total)
+    else:
+        check_complete((len(data) - start) // total, count, "points")
+    for dtype, repeat, size in zip(types, repeats, sizes, strict=True):
+        offset, stride = (count * before, size) if compressed else (start + before, total)
+        arrays.append(np.ndarray((count, repeat), dtype, data, offset, (stride, dtype.itemsize)))
+        before += size
+    return arrays
 
 
 def _decompress(data: bytes, start: int, size: int) -> bytes:
@@ -88,14 +111,8 @@ def _decompress(data: bytes, start: int, size: int) -> bytes:
     return body
 
 
-def _cloud(names: list[str], column: Column, packed_colors: bool) -> Cloud:
-    with np.errstate(invalid="ignore"):
-        points, normals, colors = named_columns(names, lambda which: np.stack([*map(column, which)], axis=1))
-    packed = next((column(at) for at, name in enumerate(names) if name in ("rgb", "rgba")), None)
-    if packed is not None and not packed_colors:  # As text: the four bytes as one integer, or as one float.
-        with np.errstate(invalid="ignore", over="ignore"):
-            whole = (packed == np.floor(packed)).all() and 0 <= packed.min() <= packed.max() < 2**32
-            packed = packed.astype("<u4" if whole else "<f4")
-    if packed is not None and packed.itemsize == 4:
-        colors = np.ascontiguousarray(packed).view(np.uint8).reshape(-1, 4)[:, 2::-1]
-    return make_cloud(points, normals, colors)
+def _unpacked(packed: np.ndarray, name: str) -> Fields:
+    """The colour is the value's four bytes, whatever its type."""
+    blue, green, red, alpha = np.ascontiguousarray(packed).view(np.uint8).reshape(-1, 4).T
+    colors = {"red": red, "green": green, "blue": blue}
+    return colors | {"alpha": alpha} if name == "rgba" else colors

@@ -7,50 +7,81 @@ from pathlib import Path
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Labels, Shape
-from pgitool.io.checks import make_labels, make_mesh
-from pgitool.io.columns import require_positions, taken_cloud
+from pgitool.geometry.shapes import Fields, Mesh, Shape, Textures
+from pgitool.io.checks import make_mesh
+from pgitool.io.columns import colors_of, distinct_names, named_cloud, positions_of
 from pgitool.io.formats.ply_body import BinaryRecords, Lists, TextRecords
-from pgitool.io.formats.ply_header import parse_header
+from pgitool.io.formats.ply_header import Header, parse_header
+from pgitool.io.materials import read_texture, triangle_uv
 from pgitool.io.options import ReadOptions
 from pgitool.io.polygons import strip_triangles
 from pgitool.io.problems import check_no_more, damaged
 from pgitool.io.text import scan
+from pgitool.io.unicode import as_utf8
 
 Records = BinaryRecords | TextRecords
 
+# `comment part 3 wing` names a value of `label`, and `comment value kind 3 wing` one of `kind`.
+_VALUE_NAME = re.compile(r"(?:part|value (\S+)) (\d{1,18}) (.+)")
+_UV = (("s", "t"), ("texture_u", "texture_v"), ("u", "v"))
+
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    elements = _elements(data)
-    if "vertex" not in elements:
-        raise ShapeError("has no vertices; export it again")
-    vertex = elements["vertex"]
-    names = [field.name if field.length is None else "" for field in vertex.properties]
-    if "face" in elements:
-        corners, sizes = _corners(elements["face"])
-    elif "tristrips" in elements:
-        corners, sizes = _strips(*_corners(elements["tristrips"])), None
-    else:
-        return replace(taken_cloud(names, vertex.scalars), labels=_labels(vertex, data))
-    mesh = make_mesh(vertex.scalars(require_positions(names)), corners, sizes)
-    labels = _labels(elements["face"], data) if "face" in elements else None
-    if labels is None and (labels := _labels(vertex, data)):
-        labels = labels._replace(on_vertices=True)
-    return replace(mesh, labels=labels)
-
-
-def _labels(records: Records, data: bytes) -> Labels | None:
-    """The property `label`, with the names that comments such as `comment part 3 wing` give."""
-    for at, field in enumerate(records.properties):
-        if field.name == "label" and field.length is None:
-            comments = re.findall(rb"comment part (\d{1,9}) ([^\r\n]+)", data[: parse_header(data).end])
-            names = {int(number): name.decode(errors="replace").strip() for number, name in comments}
-            return make_labels(records.scalars([at])[:, 0], names)
-    return None
-
-
-def _elements(data: bytes) -> dict[str, Records]:
+    data = as_utf8(data)
     header = parse_header(data)
+    elements = _elements(data, header)
+    if "vertex" not in elements:
+        raise ShapeError("has no vertices", "export it again")
+    columns = _columns(elements["vertex"])
+    if "face" in elements or "tristrips" in elements:
+        shape: Shape = _mesh(columns, elements, header, path)
+    else:
+        shape = named_cloud(columns)
+    names: dict[str, dict[int, str]] = {}
+    for match in filter(None, map(_VALUE_NAME.fullmatch, header.comments)):
+        names.setdefault(match[1] or "label", {})[int(match[2])] = match[3]
+    return replace(shape, value_names=names) if names else shape
+
+
+def _mesh(columns: Fields, elements: dict[str, Records], header: Header, path: Path) -> Mesh:
+    faces = elements.get("face")
+    corners, sizes = _corners(faces) if faces else (_strips(*_corners(elements["tristrips"])), None)
+    vertices, fields = positions_of(columns)
+    colors, fields = colors_of(fields)
+    on_faces = _columns(faces) if faces else {}
+    face_colors, face_fields = colors_of(on_faces)
+    mesh = make_mesh(vertices, corners, sizes, 0, colors, face_colors, fields, face_fields)
+    mesh = replace(mesh, columns=(*columns, *on_faces))
+    files = [line[12:] for line in header.comments if line.lower().startswith("texturefile ")]
+    if files and faces and (textures := _textures(mesh, faces, (corners, sizes), files, path)):
+        return replace(mesh, textures=textures, colors=None, face_colors=None)
+    return mesh
+
+
+def _textures(mesh: Mesh, faces: Records, polygons: Lists, files: list[str], path: Path) -> Textures | None:
+    """MeshLab gives each face a list `texcoord`, and other programs each vertex two properties."""
+    images = [image for file in files if (image := read_texture(path, file))]
+    lists = {field.name.lower(): at for at, field in enumerate(faces.properties) if field.length is not None}
+    pair = next((pair for pair in _UV if {*pair} <= mesh.fields.keys()), None)
+    if len(images) < len(files):
+        return None
+    if "texcoord" in lists and (values := faces.lists(lists["texcoord"])[0]).size == 2 * polygons[0].size:
+        uv = triangle_uv(mesh, *polygons, values.reshape(-1, 2))
+    elif pair:
+        uv = np.stack([mesh.fields[name] for name in pair], axis=1)[mesh.faces]
+    else:
+        return None
+    image = mesh.face_fields.get("texnumber", np.zeros(len(mesh.faces)))
+    return Textures(uv, np.where((image >= 0) & (image < len(images)), image, -1).astype(np.int32), images)
+
+
+def _columns(records: Records) -> Fields:
+    names = distinct_names(field.name for field in records.properties)
+    which = [at for at, field in enumerate(records.properties) if field.length is None]
+    return dict(zip((names[at] for at in which), records.scalars(which), strict=True))
+
+
+def _elements(data: bytes, header: Header) -> dict[str, Records]:
     elements: dict[str, Records] = {}
     at = header.end
     for element in header.elements:
@@ -67,7 +98,7 @@ def _elements(data: bytes) -> dict[str, Records]:
 
 def _corners(records: Records) -> Lists:
     lists = {field.name: at for at, field in enumerate(records.properties) if field.length is not None}
-    named = [at for name, at in lists.items() if name.startswith("vert") or len(lists) == 1]
+    named = [at for name, at in lists.items() if name.lower().startswith("vert") or len(lists) == 1]
     if not named:
         raise damaged("has faces without a list named vertex_indices")
     return records.lists(named[0])

@@ -6,9 +6,10 @@ plyfile reads text and faces of mixed size in a Python loop, and trusts the head
 import numpy as np
 
 from pgitool.geometry.jit import kernel
+from pgitool.io.checks import as_declared
 from pgitool.io.formats.ply_header import Element
 from pgitool.io.problems import check_complete, damaged
-from pgitool.io.text import counted_lists, polygon_rows, runs, scan_exactly
+from pgitool.io.text import counted_lists, list_sizes, polygon_rows, runs, scan_exactly
 
 Lists = tuple[np.ndarray, np.ndarray | None]  # As `make_mesh` takes corners and sizes.
 
@@ -18,17 +19,24 @@ class TextRecords:
         self.properties = element.properties
         self.rows = scan_exactly(data, start, element.size, f"{element.name} records")
         self.end = self.rows.end
+        self.places: list[np.ndarray] = []
         if not self._has_list(len(self.properties)):
             self.rows.refuse(
                 self.rows.widths < len(self.properties), "has fewer values than the header names"
             )
 
-    def scalars(self, which: list[int]) -> np.ndarray:
-        if not self._has_list(max(which)):
-            return self.rows.columns(which)
-        places = np.stack([self._places(number) for number in which], axis=1)
-        self.rows.refuse(places.max(axis=1) >= self.rows.starts + self.rows.widths, "has too few values")
-        return self.rows.values[places]
+    def scalars(self, which: list[int]) -> list[np.ndarray]:
+        """The properties that are no lists, each in its type."""
+        if not which:
+            return []
+        if self._has_list(max(which)):
+            places = np.stack([self._places(number) for number in which], axis=1)
+            self.rows.refuse(places.max(axis=1) >= self.rows.starts + self.rows.widths, "has too few values")
+            table = self.rows.values[places]
+        else:
+            table = self.rows.columns(which)
+        fields = (self.properties[number] for number in which)
+        return [as_declared(values, f.name, f.dtype) for values, f in zip(table.T, fields, strict=True)]
 
     def lists(self, number: int) -> Lists:
         if self._has_list(number):
@@ -40,10 +48,11 @@ class TextRecords:
 
     def _places(self, number: int) -> np.ndarray:
         """Where property `number` is in the values of each row."""
-        places = self.rows.starts
-        for field in self.properties[:number]:
-            places = places + (1 if field.length is None else 1 + counted_lists(self.rows, places)[1])
-        return places
+        self.places = self.places or [self.rows.starts]
+        while len(self.places) <= number:
+            places, field = self.places[-1], self.properties[len(self.places) - 1]
+            self.places.append(places + (1 if field.length is None else 1 + list_sizes(self.rows, places)))
+        return self.places[number]
 
 
 class BinaryRecords:
@@ -76,9 +85,8 @@ class BinaryRecords:
             found, self.end = self._walk(start, self.places)
             check_complete(found, self.size, what)
 
-    def scalars(self, which: list[int]) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return np.stack([self._column(number) for number in which], axis=1)
+    def scalars(self, which: list[int]) -> list[np.ndarray]:
+        return [self._column(number) for number in which]
 
     def lists(self, number: int) -> Lists:
         field = self.properties[number]

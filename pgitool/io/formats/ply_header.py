@@ -33,6 +33,7 @@ class Header(NamedTuple):
     binary: bool
     elements: list[Element]
     end: int
+    comments: list[str]
 
 
 def parse_header(data: bytes) -> Header:
@@ -43,6 +44,7 @@ def parse_header(data: bytes) -> Header:
         raise cut_off("its header has no end_header line")
     order = None
     elements: list[Element] = []
+    comments = []
     for raw in data[: end.start()].splitlines():
         line = raw.decode(errors="replace")
         match line.lower().split():
@@ -51,17 +53,20 @@ def parse_header(data: bytes) -> Header:
             case ["element", name, size] if re.fullmatch(r"[0-9]{1,30}", size):
                 check_limit(int(size), MAX_POINTS if name == "vertex" else MAX_FACES, f"{name} records")
                 elements.append(Element(name, int(size), []))
-            case ["property", kind, name, *_] if order and elements and kind in _TYPES:
+            case ["property", kind, _, *_] if order and elements and kind in _TYPES:
+                name = "_".join(line.split()[2:])  # Its case is kept; some programs leave spaces in it.
                 elements[-1].properties.append(Property(name, _dtype(kind, order)))
             case ["property", "list", length, kind, name] if (
                 order and elements and {length, kind} <= {*_TYPES}
             ):
                 elements[-1].properties.append(Property(name, _dtype(kind, order), _dtype(length, order)))
+            case ["comment", _, *_]:
+                comments.append(line.split(None, 1)[1].strip())
             case ["format" | "element" | "property", *_]:
                 raise damaged(f"has the header line {line[:60]!r}, which is not valid there")
     if order is None:
         raise damaged("has no format line in its header")
-    return Header(order != "=", elements, end.end())
+    return Header(order != "=", elements, end.end(), comments)
 
 
 def _dtype(kind: str, order: str) -> np.dtype:

@@ -10,6 +10,7 @@ from pgitool.io.checks import make_mesh
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, check_no_more, cut_off
 from pgitool.io.text import scan, text_start
+from pgitool.io.unicode import as_utf8
 
 _BODY = 84  # After an 80-byte title and the number of triangles.
 _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
@@ -20,8 +21,8 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     # Binary titles often start with "solid" too, but the count after the title holds a zero byte.
     count = int.from_bytes(data[_BODY - 4 : _BODY], "little")
     fits = len(data) == _BODY + count * _TRIANGLE.itemsize
-    if not fits and _TEXT.match(data) and b"\0" not in data[:512]:
-        return _read_text(data)
+    if not fits and _TEXT.match(text := as_utf8(data)) and b"\0" not in text[:512]:
+        return _read_text(text)
     if len(data) < _BODY:
         raise cut_off("it is shorter than an STL header")
     room, left_over = divmod(len(data) - _BODY, _TRIANGLE.itemsize)

@@ -1,70 +1,90 @@
-"""Text with one point a line: XYZ, PTS, CSV and their kin."""
+"""Text with one point per line: XYZ, PTS, PWN, CSV and their kin."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Cloud, Shape
-from pgitool.io.checks import make_labels
-from pgitool.io.columns import are_normals, taken_cloud, unnamed_cloud
-from pgitool.io.formats.table_layout import Layout, find_layout
+from pgitool.geometry.shapes import Fields, Shape
+from pgitool.io.checks import make_cloud
+from pgitool.io.columns import distinct_names, given_names, named_cloud, names_positions, roles_of, table_names
+from pgitool.io.formats import suffix_of
+from pgitool.io.formats.table_layout import Layout, check_header, find_layout
+from pgitool.io.guess import are_normals, guess_names
+from pgitool.io.labelling import sample_rows
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, cut_off
 from pgitool.io.text import Rows, scan
 from pgitool.io.tokenizer import WORD
+from pgitool.io.unicode import as_utf8
 
-_NUMBER_LIKE = re.compile(rb"[-+.]?\d")
-_FEWEST_NUMBERED = 8  # Fewer points than this may count upwards in x by chance.
+_NUMBER_LIKE = re.compile(rb"[-+.]?\d+(?![\d:/-]*[:/-])")  # and not a date or time
+_MISSING = [b"", b"NA", b"N/A", b"n/a", b"#N/A", b"null", b"NULL", b"None", b"-"]
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+    data = as_utf8(data)
     layout = find_layout(data)
-    rows = _point_rows(scan(data, layout.start, layout.dialect), layout)
+    rows = scan(data, layout.start, layout.dialect)
+    wordy = bool((rows.values == WORD).any())
+    rows = _point_rows(rows, layout, wordy)
+    names, width = _fitted_header(rows, layout)
+    table = rows.padded(max(width, len(names)))
+    if width < 3:
+        rows.columns(range(3))  # Raises, naming the line.
+    if names_positions(names):
+        names = distinct_names(names + [""] * (width - len(names)))
+    elif options.columns:
+        names = distinct_names(given_names(options, table.shape[1], names))
+    else:
+        check_header(names, width)
+        if width == 3 and not wordy:
+            return _bare_cloud(table, layout)
+        names = _guessed_names(rows, table, options, suffix_of(path.name))
+    if wordy or table.size != len(rows.values):
+        return named_cloud(_columns_with_words(rows, table, names, layout))
+    return named_cloud(dict(zip(names, table.T, strict=True)))
+
+
+def _fitted_header(rows: Rows, layout: Layout) -> tuple[list[str], int]:
+    """The header's names, if it is one for these rows, and their usual width. Refuses ragged rows."""
     width = int(np.bincount(rows.widths).argmax())
-    if rows.widths[-1] < rows.widths[:-1].min(initial=width) and data[-1:] not in b"\r\n,;\t|":
+    if rows.widths[-1] < rows.widths[:-1].min(initial=width) and rows.data[-1:] not in b"\r\n,;\t|":
         raise cut_off("its last line is shorter than the others")
-    names = layout.names
-    if len(names) + 1 == width and _is_row_name(rows):  # R leaves that column out of the header.
-        names = ["", *names]
-    if names and layout.dialect.delimited and (len(names) >= width or width < 2 * len(names) - 1):
+    names, delimited = layout.names, layout.dialect.delimited
+    if not names_positions(names):
+        names = layout.other_names if len(layout.other_names) == width else []
+    elif len(names) + 1 == width and _starts_with_names(rows, counting=True):
+        names = ["", *names]  # R leaves that column out of the header.
+    if names and delimited and (len(names) >= width or width < 2 * len(names) - 1):
         # Cells at the end of a row may be empty.
         rows.refuse(rows.widths > max(len(names), width), f"has more values than the {len(names)} columns")
-        return taken_cloud(names, rows.columns)
-    if names and layout.dialect.delimited and (rows.values == np.floor(rows.values)).all():
+        return names, width
+    if names and delimited and (rows.values == np.floor(rows.values)).all():
         raise ShapeError(
-            f"has {width} values a row under {len(names)} names, as if commas also marked decimals; "
-            "save it with decimal points"
+            f"has {width} values per row under {len(names)} names, as if commas also marked decimals",
+            "save it with decimal points",
         )
     if (odd := rows.widths != width).any():
         found = rows.widths[odd.argmax()]
-        rows.refuse(odd, f"has {found} value{'s' * int(found != 1)} where most lines have {width}")
-    if 0 < len(names) <= width:
-        return taken_cloud(names, rows.columns)
-    cloud = _unnamed(rows, width)
-    # ShapeNetPart's rows: a point, its normal and its part.
-    if width == 7 and path.suffix.lower() in (".txt", ".pts") and _normals_follow(rows):
-        return replace(cloud, labels=make_labels(rows.values[6::7]))
-    return cloud
+        values = "1 value" if found == 1 else f"{found} values"
+        rows.refuse(odd, f"has {values} where most lines have {width}")
+    # Names with spaces in them, such as CloudCompare's "Scalar field", cannot be matched to their columns.
+    return (names if len(names) <= width else []), width
 
 
-def _normals_follow(rows: Rows) -> bool:
-    return not _is_row_name(rows) and are_normals(rows.values.reshape(-1, 7)[:: len(rows) // 4096 + 1, 3:6])
-
-
-def _point_rows(rows: Rows, layout: Layout) -> Rows:
+def _point_rows(rows: Rows, layout: Layout, wordy: bool) -> Rows:
     """Without lines of words alone, such as a header given again, and the counts that start each scan."""
     if not len(rows):
-        raise ShapeError("has no points under its header; export it again")
+        raise ShapeError("has no points under its header", "export it again")
     declared = layout.declared
     keep = np.ones(len(rows), bool)
-    if (rows.values == WORD).any():
+    if wordy:
         keep = np.logical_or.reduceat(rows.values != WORD, rows.starts)
         # Numbers in a form that is not understood are words too, and must not vanish.
-        wordy = np.flatnonzero(~keep)
-        keep[wordy] = [_holds_digits(rows, row) for row in wordy.tolist()]
+        words = np.flatnonzero(~keep)
+        keep[words] = [_holds_digits(rows, row) for row in words.tolist()]
     if declared is not None:
         counts = rows.values[rows.starts]
         is_count = (rows.widths == 1) & (counts == np.floor(counts)) & (counts >= 0) & (counts < 2**53)
@@ -72,7 +92,7 @@ def _point_rows(rows: Rows, layout: Layout) -> Rows:
         keep &= ~is_count
         check_complete(int(keep.sum()), declared, "points")
     if not keep.any():
-        raise ShapeError("has no points under its header; export it again")
+        raise ShapeError("has no points under its header", "export it again")
     return rows if keep.all() else rows.select(keep)
 
 
@@ -82,18 +102,45 @@ def _holds_digits(rows: Rows, row: int) -> bool:
     return len(re.findall(rb"(?<![A-Za-z_:\d])\d+", line)) >= 3
 
 
-def _is_row_name(rows: Rows) -> bool:
-    """Whether the first column names or numbers the points."""
+def _starts_with_names(rows: Rows, counting: bool = False) -> bool:
+    """Whether the first column names the points or, if `counting`, numbers them in rising order."""
     first = rows.values[rows.starts]
-    if (first == WORD).all():
-        return not _NUMBER_LIKE.match(rows.data, int(rows.offsets[0]))
-    with np.errstate(invalid="ignore"):
-        return len(first) >= _FEWEST_NUMBERED and first[0] % 1 == 0 and bool((np.diff(first) == 1).all())
+    if (words := first == WORD).any():  # Surveys mix names, such as BM1, with numbers.
+        return not _NUMBER_LIKE.match(rows.data, int(rows.offsets[words.argmax()]))
+    return counting and bool((first == np.floor(first)).all() and (np.diff(first) > 0).all())
 
 
-def _unnamed(rows: Rows, width: int) -> Cloud:
-    skip = int(width > 3 and _is_row_name(rows))
-    table = rows.values.reshape(-1, width)[:, skip:]
-    if width < 3 or (table[:, :3] == WORD).any():
-        rows.columns(range(skip, skip + 3))  # Raises, naming the line.
-    return unnamed_cloud(table)
+def _guessed_names(rows: Rows, table: np.ndarray, options: ReadOptions, suffix: str) -> list[str]:
+    if table.shape[1] > 3 and _starts_with_names(rows):
+        first = sample_rows(table[:, 0])
+        if (first == np.floor(first)).all():  # as WORD is, and unlike an x with a word in its place
+            return distinct_names(guess_names(table, numbered=True, suffix=suffix))
+    return table_names(table, options, suffix)
+
+
+def _bare_cloud(table: np.ndarray, layout: Layout) -> Shape:
+    """Three columns. One kind of PWN file lists the points that it declares, and then their normals."""
+    count = layout.declared
+    if count and len(table) == 2 * count and are_normals(sample_rows(table[count:])):
+        return make_cloud(table[:count], table[count:])
+    return make_cloud(table, columns=("x", "y", "z"))
+
+
+def _columns_with_words(rows: Rows, table: np.ndarray, names: list[str], layout: Layout) -> Fields:
+    """Positions must be numbers. Any other column is text if it has words, and NaN where it is empty."""
+    columns, positions = dict(zip(names, table.T, strict=True)), roles_of(tuple(names)).positions
+    words = table == WORD
+    for at, name in enumerate(names):
+        if not words[:, at].any():
+            continue
+        if name in positions:
+            rows.columns([at])  # Raises, naming the line.
+        cells = rows.cells(at, layout.dialect)
+        unread = cells[words[:, at]]
+        if unread[0] not in _MISSING or not np.isin(unread, _MISSING).all():
+            columns[name] = cells
+        elif len(unread) < len(cells):
+            columns[name] = np.where(words[:, at], np.nan, table[:, at])
+        else:
+            del columns[name]
+    return columns

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.io.columns import POINT_LINE, lacks_depth, position_columns
+from pgitool.geometry.shapes import plain_name
+from pgitool.io.columns import POINT_LINE, names_positions
 from pgitool.io.limits import MAX_HEADER_BYTES
 from pgitool.io.problems import damaged
 from pgitool.io.text import Dialect, describe_line, scan, text_start
@@ -32,6 +33,7 @@ class Layout(NamedTuple):
     dialect: Dialect
     names: list[str]  # Empty unless a header names the positions.
     declared: int | None  # From a line that holds only the number of points.
+    other_names: list[str]  # Failing `names`, the words above the points, which may be a header or a title.
 
 
 def find_layout(data: bytes) -> Layout:
@@ -49,8 +51,9 @@ def find_layout(data: bytes) -> Layout:
         words = int(np.count_nonzero(values == WORD))
         score = (len(values) - words, bool(headers[delimiter]), -words)
         if best is None or score > best[0]:
+            parting = delimiter
             names = headers[delimiter] or next(filter(None, headers.values()), [])
-            best = score, Layout(start, dialect, names, declared)
+            best = score, Layout(start, dialect, names, declared, [])
     assert best is not None
     layout = best[1]
 
@@ -59,11 +62,31 @@ def find_layout(data: bytes) -> Layout:
             f"{describe_line(data, start)} has commas that may mark decimals or thousands; "
             "save it with decimal points and no thousands separators"
         )
-    if not layout.names and above and not _COMMENT.match(above[-1]):
-        for delimiter in _DELIMITERS:
-            if lacks_depth(names := _cells(above[-1], delimiter)):
-                raise ShapeError(f"has columns x and y but no z, only {names[:12]}; name the third one z")
-    return layout
+    lines = above[:-1] if declared is not None else above
+    if layout.names or not lines:
+        return layout
+    # A comment is prose, unless it is parted as the cells are or marked as CloudCompare marks its header.
+    comment, words = _COMMENT.match(lines[-1]), _cells(lines[-1], parting)
+    if (comment and not parting and comment[1] != b"//") or any(_NUMBER.fullmatch(w.encode()) for w in words):
+        return layout
+    return layout._replace(other_names=[word.strip() for word in words])
+
+
+def check_header(names: list[str], width: int) -> None:
+    """Refuse a header that does not name x, y and z, unless its three columns can be nothing else."""
+    plain = {plain_name(name) for name in names}
+    if {"x", "y"} <= plain:
+        raise ShapeError(f"has columns x and y but no z, only {names[:12]}", "say which is z with --columns")
+    if plain & {"lat", "latitude"} and plain & {"lon", "long", "lng", "longitude"}:
+        raise ShapeError(
+            f"has latitudes and longitudes, which are not lengths, in {names[:12]}",
+            "project it to metres, or name x, y and z with --columns",
+        )
+    if names and width > 3:
+        raise ShapeError(
+            f"its header {names[:12]} does not say which columns are x, y and z",
+            "name them in order with --columns, as in --columns id,x,y,z",
+        )
 
 
 def _first_row(data: bytes) -> tuple[int, list[bytes]]:
@@ -97,7 +120,7 @@ def _numbers_its_columns(fields: list[bytes], following: bytes) -> bool:
 def _names(above: list[bytes], delimiter: bytes) -> list[str]:
     """The cells of the last line that names the positions."""
     for line in reversed(above[-_SAMPLE_ROWS:]):
-        if position_columns(names := _cells(line, delimiter)):
+        if names_positions(names := _cells(line, delimiter)):
             return names
     return []
 

@@ -1,0 +1,98 @@
+"""Wavefront materials, and the images that meshes name. A file that is missing only costs its colours."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pgitool.errors import ShapeError
+from pgitool.geometry.shapes import Mesh, Texture
+from pgitool.io.files import linked_bytes, linked_path
+from pgitool.io.unicode import as_utf8
+
+_STATEMENT = re.compile(r"(?:^\ufeff?|\r)[ \t]*(newmtl|kd|map_kd)[ \t]+([^\r\n]*)", re.IGNORECASE | re.MULTILINE)
+_MAP_OPTION = re.compile(r"-(\w+)((?:\s+(?:[-+.\d]+(?:e[-+]?\d+)?|on|off|[rgbmlz])(?=\s))+)\s+")
+
+
+class Material(NamedTuple):
+    color: tuple[int, ...] | None = None
+    image: str | None = None
+    scale: tuple[float, ...] = (1, 1)
+    offset: tuple[float, ...] = (0, 0)
+    wrap: str = "repeat"
+
+
+def read_materials(path: Path, name: str) -> dict[str, tuple[Material, Path]]:
+    """The materials of the line `mtllib name`, each with its file. It names several, or one with spaces."""
+    found = {}
+    for file in dict.fromkeys([name, *name.split()]):
+        if data := _linked(path, file, "material"):
+            place = linked_path(path, data[1])
+            found |= {key: (material, place) for key, material in _parsed(data[0]).items()}
+    return found
+
+
+def read_texture(path: Path, name: str, wrap: str = "repeat") -> Texture | None:
+    data = _linked(path, name, "texture")
+    return Texture(data[0], (wrap, wrap)) if data else None
+
+
+def _linked(path: Path, name: str, what: str) -> tuple[bytes, str] | None:
+    """A file's bytes and the name that found it. Exporters write paths of their own machine."""
+    name = name.strip().strip('"')
+    for attempt in dict.fromkeys([name, re.split(r"[/\\]", name)[-1]]):
+        try:
+            return linked_bytes(path, attempt, what), attempt
+        except ShapeError:
+            continue
+    return None
+
+
+@lru_cache(maxsize=16)
+def _parsed(data: bytes) -> dict[str, Material]:
+    materials: dict[str, Material] = {}
+    name = ""
+    for keyword, rest in _STATEMENT.findall(as_utf8(data).decode(errors="replace")):
+        if keyword.lower() == "newmtl":
+            name = rest.strip()
+            materials[name] = Material()
+        elif name in materials and keyword.lower() == "map_kd":
+            materials[name] = _with_image(materials[name], rest.strip())
+        elif name in materials and (color := _numbers(rest)):
+            channels = [round(255 * min(max(value, 0), 1)) for value in (color * 3)[:3]]
+            materials[name] = materials[name]._replace(color=tuple(channels))
+    return materials
+
+
+def _with_image(material: Material, rest: str) -> Material:
+    while option := _MAP_OPTION.match(rest):
+        numbers, rest = _numbers(option[2]), rest[option.end() :]
+        if option[1] == "s":
+            material = material._replace(scale=(*numbers, 1, 1)[:2])
+        elif option[1] == "o":
+            material = material._replace(offset=(*numbers, 0, 0)[:2])
+        elif option[1] == "clamp" and "on" in option[2]:
+            material = material._replace(wrap="clamp")
+    return material._replace(image=rest)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        numbers = [float(word) for word in text.partition("#")[0].split()]
+    except ValueError:
+        return []
+    return numbers if all(abs(number) < 1e30 for number in numbers) else []
+
+
+def triangle_uv(mesh: Mesh, corners: np.ndarray, sizes: np.ndarray | None, uv: np.ndarray) -> np.ndarray:
+    """[F, 3, 2] from the `uv` of the corners of the file's polygons, end to end and counted from 0."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        uv = uv.astype(np.float32)
+    if mesh.listed is None or sizes is None:
+        return uv.reshape(-1, 3, 2)
+    count = len(mesh.vertices)
+    keys = np.repeat(np.arange(len(sizes)), sizes) * count + corners.astype(np.int64)
+    order = np.argsort(keys, kind="stable")
+    return uv[order[np.searchsorted(keys[order], mesh.listed.rows[:, None] * count + mesh.faces)]]
