@@ -16,7 +16,11 @@ _CORRELATED = 0.2  # The lead in correlation that tells three channels of colour
 
 
 def guess_names(
-    table: np.ndarray, numbered: bool = False, labels: int | None = None, suffix: str = "", strict: bool = True
+    table: np.ndarray,
+    numbered: bool = False,
+    labels: int | None = None,
+    suffix: str = "",
+    strict: bool = True,
 ) -> list[str]:
     """A name for each column, or "". x comes first, or after the point numbers if `numbered`.
 

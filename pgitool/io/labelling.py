@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Fields, Labels, Mesh, Shape, plain_name
+from pgitool.geometry.shapes import Cloud, Fields, Labels, Mesh, Shape, plain_name
 from pgitool.io.limits import MAX_PARTS
 
 # As `plain_name` leaves them, best first.
@@ -25,6 +26,8 @@ _TECHNICAL = re.compile(
 _FEW = 64  # Different values of a field that looks like labels.
 _MOST_PAINTS = 256
 _SAMPLE = 4096
+
+S = TypeVar("S", Cloud, Mesh)
 
 
 def with_parts(shape: Shape, parts: str | None) -> Shape:
@@ -49,6 +52,28 @@ def unused_label_fields(shape: Shape) -> list[str]:
     if not found and shape.labels is None and (colors := _paint(shape)) is not None:
         found = ["colors"] if looks_like_labels(_packed(sample_rows(colors)), most=16) else []
     return found
+
+
+def labels_as_field(shape: S) -> S:
+    """The shape with its labels in the field `label`, unless they are in a field already.
+
+    Parts that are known by number keep their numbers. An earlier `label` becomes `original_label`.
+    """
+    if (labels := shape.labels) is None or labels.field in _all_fields(shape):
+        return shape
+    numbered = all(name.isdecimal() and len(name) < 10 for name in labels.names)
+    numbers = [int(name) for name in labels.names] if numbered else list(range(len(labels.names)))
+    values = labels.values if shape.listed is None or labels.on_vertices else labels.values[shape.listed.rows]
+    tables = ["fields", "value_names", *(["face_fields"] if isinstance(shape, Mesh) else [])]
+    changed = {
+        table: {f"original_{key}" if key == "label" else key: v for key, v in getattr(shape, table).items()}
+        for table in tables
+    }
+    on_faces = isinstance(shape, Mesh) and not labels.on_vertices
+    changed["face_fields" if on_faces else "fields"]["label"] = np.array([*numbers, -1], np.int32)[values]
+    if not numbered:
+        changed["value_names"]["label"] = dict(zip(numbers, labels.names, strict=True))
+    return replace(shape, labels=labels._replace(field="label"), **changed)  # type: ignore[arg-type]
 
 
 def sample_rows(array: np.ndarray) -> np.ndarray:

@@ -12,7 +12,9 @@ from pgitool.geometry.shapes import Mesh, Texture
 from pgitool.io.files import linked_bytes, linked_path
 from pgitool.io.unicode import as_utf8
 
-_STATEMENT = re.compile(r"(?:^\ufeff?|\r)[ \t]*(newmtl|kd|map_kd)[ \t]+([^\r\n]*)", re.IGNORECASE | re.MULTILINE)
+_STATEMENT = re.compile(
+    r"(?:^\ufeff?|\r)[ \t]*(newmtl|kd|map_kd)[ \t]+([^\r\n]*)", re.IGNORECASE | re.MULTILINE
+)
 _MAP_OPTION = re.compile(r"-(\w+)((?:\s+(?:[-+.\d]+(?:e[-+]?\d+)?|on|off|[rgbmlz])(?=\s))+)\s+")
 
 

@@ -1,7 +1,6 @@
 """Part labels: from a file beside a shape, or from the shape's own file."""
 
 import hashlib
-import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -11,12 +10,23 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.sampling import Sample
 from pgitool.geometry.shapes import Labels, Mesh, Shape
-from pgitool.io.files import file_bytes
+from pgitool.io.files import file_bytes, is_file, without_gz
+from pgitool.io.labelling import make_labels
 from pgitool.io.limits import MAX_PARTS, check_limit
+from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.problems import blaming, impostor
+from pgitool.io.text import scan, text_start
+from pgitool.io.unicode import as_utf8, decode_text
 
 _NUMBERS = re.compile(r"[-+.\d][-+.\deE\s,]*")
-_ENDINGS = ("_labels.txt", "_Labels.txt", "_labels.TXT", "_LABELS.TXT", ".seg", ".SEG")
+_COMMENT = re.compile(r"#(?![0-9a-f]{6}$)")  # and not a painted part's name
+_ENDINGS = (
+    *("_labels.txt", "_Labels.txt", "_labels.TXT", "_LABELS.TXT"),
+    *(".seg", ".SEG", ".labels", ".label", ".eseg"),
+)
+# Where data sets keep the labels of the shapes in a folder: ShapeNetPart, SemanticKITTI and MeshCNN.
+_APART = {"points": "points_label/{}.seg", "velodyne": "labels/{}.label"}
+_APART |= dict.fromkeys(("train", "test", "val"), "seg/{}.eseg")
 _HEADERS = ("label", "labels", "part", "parts", "seg")
 _FEW = 32  # faces or points, each of which may well be a part of its own
 
@@ -30,18 +40,22 @@ class LabelFile(NamedTuple):
         return hashlib.sha256(self.data).hexdigest()
 
 
-def find_label_file(shape_file: Path) -> LabelFile | None:
-    folder, stem = shape_file.absolute().parent, shape_file.stem
-    candidates = [f"{folder}/{stem}{ending}" for ending in _ENDINGS] + [f"{shape_file}.seg"]
-    if folder.name == "points":
-        candidates.append(f"{folder}_label/{stem}.seg")
-    found = [Path(path) for path in candidates if os.access(path, os.F_OK)]
-    if not found:
+def find_label_file(shape_file: Path, options: ReadOptions = DEFAULT_OPTIONS) -> LabelFile | None:
+    """The file that labels a shape, unless `--parts` says where its labels are."""
+    if options.parts is not None:
+        return None
+    folder, stem = shape_file.absolute().parent, Path(without_gz(shape_file.name)).stem
+    names = [stem + ending for ending in _ENDINGS] + [f"{shape_file.name}.seg"]
+    candidates = [folder / name for name in dict.fromkeys(names)]
+    if folder.name in _APART:
+        candidates.append(folder.parent / _APART[folder.name].format(stem))
+    if not (found := [path for path in candidates if is_file(path)]):
         return None
     with blaming(found[0]):
-        if other := next((path for path in found if not path.samefile(found[0])), None):
-            raise ShapeError(f"labels the same shape as {other}; keep one")
-        return LabelFile(found[0], file_bytes(found[0]))
+        data = file_bytes(found[0])
+        if other := next((path for path in found[1:] if file_bytes(path) != data), None):
+            raise ShapeError(f"labels the same shape as {other}", "keep one")
+        return LabelFile(found[0], data)
 
 
 def element_count(shape: Shape) -> int:
@@ -55,32 +69,69 @@ def read_labels_of(shape: Shape, file: LabelFile | None) -> Labels | None:
     """The labels in `file`, checked against `shape`, or else those that came with the shape."""
     if file is None:
         return shape.labels
-    count, what = element_count(shape), "faces" if isinstance(shape, Mesh) else "points"
     with blaming(file.path):
+        suffix = file.path.suffix.lower()
+        if suffix == ".label" and (labels := _binary(file.data, element_count(shape))):
+            return labels
         if problem := impostor(file.data):
             raise ShapeError(problem)
-        try:
-            text = file.data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise ShapeError("is not UTF-8 text; save it as that") from None
-        lines = [line for raw in text.splitlines() if (line := raw.strip(' \t,;[]"')) and line[0] != "#"]
-        if len(lines) == 1 and not _is_name(lines[0]):
-            lines = lines[0].replace(",", " ").split()
-        may_list = file.path.suffix.lower() == ".txt" and (not lines or _is_name(lines[0]))
-        if may_list and all(_is_name(line) == (at % 2 == 0) for at, line in enumerate(lines)):
-            return _named_lists(lines, count, what)
-        vertices = len(shape.vertices) if isinstance(shape, Mesh) else count
-        header = (
-            len(lines) > 1
-            and _is_name(lines[0])
-            and (lines[0] in _HEADERS or not any(map(_is_name, lines[1:])))
-        )
-        if len(words := lines[header:]) in (count, vertices):
-            return _one_each(words)._replace(on_vertices=len(words) != count)
-        if may_list:
-            return _named_lists(lines, count, what)
-        also = f" and {vertices:,} vertices" if isinstance(shape, Mesh) else ""
-        raise ShapeError(f"has {len(words):,} labels, but its shape has {count:,} {what}{also}; mend it")
+        if suffix == ".eseg":
+            return _from_edges(shape, file.data)
+        numbers = _number_per_line(file.data)
+        if numbers is not None and len(numbers) == element_count(shape) and (labels := make_labels(numbers)):
+            return labels
+        return _from_text(shape, decode_text(file.data), may_list=suffix == ".txt")
+
+
+def _binary(data: bytes, count: int) -> Labels | None:
+    """SemanticKITTI: for each point, its class and then its instance, in 16 bits each. None for text."""
+    if b"\0" not in as_utf8(data)[:4096]:
+        return None
+    if len(data) != 4 * count:
+        raise ShapeError(f"has {len(data) // 4:,} labels, but its shape has {count:,} points", "fix it")
+    return make_labels(np.frombuffer(data, "<u2")[::2])
+
+
+def _number_per_line(data: bytes) -> np.ndarray | None:
+    """The quick way through the files of whole scans, which hold nothing else."""
+    data = as_utf8(data)
+    rows = scan(data, text_start(data))
+    return rows.values if len(rows) == len(rows.values) > _FEW and np.isfinite(rows.values).all() else None
+
+
+def _from_edges(shape: Shape, data: bytes) -> Labels:
+    """MeshCNN labels edges, in the order in which the faces first use them. A face takes their majority."""
+    if not isinstance(shape, Mesh) or shape.listed is not None:
+        raise ShapeError("labels the edges of a mesh of triangles, which its shape is not", "remove the file")
+    ends = np.sort(np.stack([shape.faces, np.roll(shape.faces, -1, axis=1)], axis=2).astype(np.int64))
+    _, firsts, edges = np.unique(ends @ [len(shape.vertices), 1], return_index=True, return_inverse=True)
+    if len(words := decode_text(data).split()) != len(firsts):
+        raise ShapeError(f"has {len(words):,} labels, but its shape has {len(firsts):,} edges", "fix it")
+    labels = _one_each(words)
+    first, second, third = labels.values[firsts.argsort().argsort()[edges.reshape(-1, 3)]].T
+    return labels._replace(values=np.where(second == third, second, first))
+
+
+def _from_text(shape: Shape, text: str, may_list: bool) -> Labels:
+    count, what = element_count(shape), "faces" if isinstance(shape, Mesh) else "points"
+    lines = [
+        line for raw in text.splitlines() if (line := raw.strip(' \t,;[]"')) and not _COMMENT.match(line)
+    ]
+    if len(lines) == 1 and not _is_name(lines[0]):
+        lines = lines[0].replace(",", " ").split()
+    may_list = may_list and (not lines or _is_name(lines[0]))
+    if may_list and all(_is_name(line) == (at % 2 == 0) for at, line in enumerate(lines)):
+        return _named_lists(lines, count, what)
+    vertices = len(shape.vertices) if isinstance(shape, Mesh) else count
+    header = (
+        len(lines) > 1 and _is_name(lines[0]) and (lines[0] in _HEADERS or not any(map(_is_name, lines[1:])))
+    )
+    if len(words := lines[header:]) in (count, vertices):
+        return _one_each(words)._replace(on_vertices=len(words) != count)
+    if may_list:
+        return _named_lists(lines, count, what)
+    also = f" and {vertices:,} vertices" if isinstance(shape, Mesh) else ""
+    raise ShapeError(f"has {len(words):,} labels, but its shape has {count:,} {what}{also}", "fix it")
 
 
 def _is_name(line: str) -> bool:

@@ -1,57 +1,128 @@
-"""Clouds to files that `read_shape` reads back."""
+"""Clouds to files that `read_shape` reads back, with all that the format can hold."""
 
+import csv
 import io
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from pgitool.errors import PgiError
-from pgitool.files import write_whole
-from pgitool.geometry.shapes import Cloud
-from pgitool.io.write_ply import ply_bytes, records
+from pgitool.errors import PgiError, ShapeError
+from pgitool.files import open_whole
+from pgitool.geometry.shapes import Cloud, Fields
+from pgitool.geometry.validate import ShapeLike, as_cloud
+from pgitool.io.columns import as_table, record_cloud, table_names, unnamed_cloud
+from pgitool.io.labelling import labels_as_field, sample_rows
+from pgitool.io.limits import MAX_PARTS
+from pgitool.io.options import DEFAULT_OPTIONS
+from pgitool.io.write_csv import as_text
+from pgitool.io.write_pcd import write_pcd
+from pgitool.io.write_ply import write_ply
+from pgitool.io.write_table import checked_fields, cloud_columns, one_word, records
+from pgitool.report import log
 
-TEXT_FORMATS = {"float32": "%.9g", "float64": "%.17g", "uint8": "%d"}  # enough digits to lose nothing
+_ROWS = 2**16  # of text, formatted at once
+_DIGITS = {2: "%.9g", 4: "%.9g"}  # enough to lose nothing, by a float's bytes; doubles take what they need
 
-
-def cloud_columns(cloud: Cloud) -> dict[str, np.ndarray]:
-    """Its arrays' columns, by their names in PLY."""
-    groups = {"x y z": cloud.points, "nx ny nz": cloud.normals, "red green blue": cloud.colors}
-    return {
-        name: values[:, axis]
-        for names, values in groups.items()
-        if values is not None
-        for axis, name in enumerate(names.split())
-    }
-
-
-def _ply(cloud: Cloud, file: io.BytesIO) -> None:
-    file.write(ply_bytes(cloud_columns(cloud)))
+Writer = Callable[[Cloud, BinaryIO], list[str]]
+"""Writes a cloud, and returns what the file cannot hold."""
 
 
-def _npy(cloud: Cloud, file: io.BytesIO) -> None:
-    np.save(file, np.stack(list(cloud_columns(cloud).values()), axis=1))
+def _npy(cloud: Cloud, file: BinaryIO) -> list[str]:
+    """A plain table if that is read back as it is, and otherwise a structured array."""
+    if (plain := _self_evident(cloud)) is not None:
+        np.save(file, np.stack(list(plain.values()), axis=1))
+    else:
+        np.save(file, records(cloud_columns(cloud)).view(np.ndarray))
+    return [f"the names of the values of {name}" for name in cloud.value_names if name in cloud.fields]
 
 
-def _npz(cloud: Cloud, file: io.BytesIO) -> None:
-    names = [name for name in ("points", "normals", "colors") if getattr(cloud, name) is not None]
-    np.savez(file, **{name: getattr(cloud, name) for name in names})
+def _self_evident(cloud: Cloud) -> Fields | None:
+    """The columns, in their file's order, if they need no names."""
+    columns = cloud_columns(cloud)
+    if not cloud.fields:
+        return columns
+    if cloud.value_names or any(values.dtype.kind == "S" for values in columns.values()):
+        return None
+    if {*cloud.columns} == {*columns}:
+        columns = {name: columns[name] for name in cloud.columns}
+    with suppress(ShapeError):
+        table = np.stack([*map(sample_rows, columns.values())], axis=1)
+        if table_names(as_table(table), DEFAULT_OPTIONS) == list(columns):
+            return columns
+    return None
 
 
-def _text(cloud: Cloud, file: io.BytesIO, delimiter: str = " ", header: str = "") -> None:
-    formats = [TEXT_FORMATS[values.dtype.name] for values in cloud_columns(cloud).values()]
-    np.savetxt(file, records(cloud_columns(cloud)), formats, delimiter, header=header, comments="")
+def _npz(cloud: Cloud, file: BinaryIO) -> list[str]:
+    own = {"points": cloud.points, "normals": cloud.normals, "colors": cloud.colors}
+    arrays: dict[str, Any] = {name: values for name, values in own.items() if values is not None}
+    lost = [name for name in cloud.fields if name in {*own, "file", "allow_pickle"}]  # savez's own arguments
+    arrays |= {name: values for name, values in cloud.fields.items() if name not in lost}
+    for name, names in cloud.value_names.items():
+        if name in arrays and 0 <= max(names, default=-1) < MAX_PARTS:
+            arrays[f"{name}_names"] = np.array([names.get(at, str(at)) for at in range(max(names) + 1)])
+        elif name in arrays:
+            lost.append(f"the names of the values of {name}")
+    np.savez(file, **arrays)
+    return lost
 
 
-def _csv(cloud: Cloud, file: io.BytesIO) -> None:
-    _text(cloud, file, ",", ",".join(cloud_columns(cloud)))
+def _text(cloud: Cloud, file: BinaryIO, delimiter: str = " ") -> list[str]:
+    """A CSV file always has a header. Others have one, as a comment, if their columns need names."""
+    plain = None if delimiter == "," else _self_evident(cloud)
+    columns = plain or cloud_columns(cloud)
+    names = {one_word(name): values for name, values in cloud.value_names.items()}
+    if plain is None:
+        header = io.StringIO()
+        csv.writer(header, delimiter=delimiter, lineterminator="\n").writerow(map(as_text, columns))
+        file.write(
+            (header.getvalue() if delimiter == "," else f"# {header.getvalue()}").encode(errors="replace")
+        )
+    for start in range(0, len(cloud.points), _ROWS):
+        cells = [_cells(values[start : start + _ROWS], names.get(name)) for name, values in columns.items()]
+        line = delimiter.join(style for style, _ in cells) + "\n"
+        rows = zip(*(values for _, values in cells), strict=True)
+        file.write("".join(line % row for row in rows).encode(errors="replace"))
+    return []
 
 
-WRITERS: dict[str, Callable[[Cloud, io.BytesIO], None]] = {
-    ".csv": _csv,
+def _cells(values: np.ndarray, names: dict[int, str] | None) -> tuple[str, list[Any]]:
+    """How to format a column, and its values. Numbers that stand for names are written as these."""
+    if values.dtype.kind == "S":
+        return "%s", [_word(word.decode(errors="replace")) for word in values.tolist()]
+    if names:
+        words = {number: _word(name) for number, name in names.items()} | {-1: _word("")}
+        return "%s", [words.get(number, number) for number in values.tolist()]
+    if values.dtype.kind != "f" or ((np.abs(values) < 2**53).all() and not (values % 1).any()):
+        return "%d", values.tolist()
+    return _DIGITS.get(values.itemsize, "%r"), values.tolist()
+
+
+def _word(text: str) -> str:
+    text = re.sub(r"[\r\n]", " ", str(as_text(text or "NA")))
+    return '"{}"'.format(text.replace('"', '""')) if re.search(r'[\s,;|"#]', text) else text
+
+
+def _las(cloud: Cloud, file: BinaryIO, compress: bool) -> list[str]:
+    from pgitool.io.write_las import write_las
+
+    return write_las(cloud, file, compress)
+
+
+_LAS: dict[str, Writer] = {".las": partial(_las, compress=False), ".laz": partial(_las, compress=True)}
+WRITERS: dict[str, Writer] = {
+    ".asc": _text,
+    ".csv": partial(_text, delimiter=","),
+    **_LAS,
     ".npy": _npy,
     ".npz": _npz,
-    ".ply": _ply,
+    ".pcd": write_pcd,
+    ".ply": write_ply,
     ".txt": _text,
     ".xyz": _text,
 }
@@ -59,12 +130,36 @@ WRITERS: dict[str, Callable[[Cloud, io.BytesIO], None]] = {
 
 def check_writable(path: Path) -> None:
     if path.suffix.lower() not in WRITERS:
-        raise PgiError(f"{path}: clouds are not written in this format; end the name in {', '.join(WRITERS)}")
+        raise PgiError("clouds are not written in this format", f"end the name in {', '.join(WRITERS)}", path)
 
 
-def write_cloud(path: str | Path, cloud: Cloud) -> None:
-    """Write `cloud` whole or not at all, in the format that `path` ends in and in its points' precision."""
-    path, file = Path(path), io.BytesIO()
+def write_cloud(path: str | Path, cloud: ShapeLike) -> list[str]:
+    """Write a `Cloud` or an array of points, whole or not at all, in the format that `path` ends in.
+
+    Points keep their precision, and fields their types. Returns what the format cannot hold, and logs it.
+    """
+    path = Path(path)
     check_writable(path)
-    WRITERS[path.suffix.lower()](cloud, file)
-    write_whole(path, file.getvalue())
+    cloud, suffix = _prepared(cloud), path.suffix.lower()
+    with open_whole(path) as file:
+        lost = WRITERS[suffix](cloud, file)
+    if suffix not in _LAS and _has_coordinate_system(cloud):
+        lost.append("the coordinate system")
+    if lost:
+        log.warning("%s cannot hold %s", path, ", ".join(lost))
+    return lost
+
+
+def _prepared(given: ShapeLike) -> Cloud:
+    single = getattr(getattr(given, "points", given), "dtype", None) in (np.float16, np.float32)
+    if isinstance(given, np.ndarray) and given.dtype.names:
+        given = record_cloud(given.ravel())
+    elif isinstance(given, np.ndarray) and given.ndim == 2 and 3 < given.shape[1] <= len(given):
+        given = unnamed_cloud(as_table(given))
+    cloud = labels_as_field(checked_fields(as_cloud(given)))
+    return replace(cloud, points=cloud.points.astype(np.float32)) if single else cloud
+
+
+def _has_coordinate_system(cloud: Cloud) -> bool:
+    entries = [] if cloud.header is None else [*cloud.header.vlrs, *(cloud.header.evlrs or ())]
+    return any(entry.user_id == "LASF_Projection" for entry in entries)

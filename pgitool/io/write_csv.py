@@ -13,9 +13,9 @@ FORMULA_STARTS = ("=", "+", "-", "@", "'")  # and the apostrophe itself, so that
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """Text that a spreadsheet would run gets an apostrophe before it. Excel needs the mark to see UTF-8."""
     text = io.StringIO()
-    csv.writer(text).writerows([_as_text(cell) for cell in row] for row in rows)
+    csv.writer(text).writerows([as_text(cell) for cell in row] for row in rows)
     write_whole(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS) else cell

@@ -1,25 +1,25 @@
 """Part labels to files that `sample` reads back: a coloured PLY, and a label file for the original."""
 
 import colorsys
+import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pgitool.files import write_whole
-from pgitool.geometry.shapes import Cloud, Labels, Mesh, Shape
+from pgitool.geometry.shapes import Cloud, Fields, Labels, Mesh, Shape
 from pgitool.geometry.surface import GOLDEN
-from pgitool.io.write import cloud_columns
-from pgitool.io.write_ply import ply_bytes
+from pgitool.io.guess import COLORS
+from pgitool.io.labelling import is_unclassified, labels_as_field
+from pgitool.io.write import write_cloud
+from pgitool.io.write_ply import write_ply
 
 PALETTE = (
     *("3f8fe0", "f7952e", "45b860", "e5484d", "a36fe0", "f2d338", "35c9cf", "f58fc4"),
     *("9c6644", "27478f", "b9e66b", "1d6b4f", "8c1d55", "bfd9ff", "ffd9b0", "45454d"),
 )
 GREY = (170, 170, 170)
-
-
-def _numbered(names: list[str]) -> bool:
-    return all(name.isdecimal() for name in names)
 
 
 def label_file(folder: Path, stem: str, names: list[str]) -> Path:
@@ -49,19 +49,43 @@ def part_colours(count: int) -> np.ndarray:
 
 def coloured_ply(shape: Shape, labels: Labels) -> bytes:
     """Binary PLY in source coordinates. Each triangle or cloud point has a colour and a `label`."""
+    file = io.BytesIO()
+    write_ply(_painted(shape, labels), file)
+    return file.getvalue()
+
+
+def _painted(shape: Shape, labels: Labels) -> Shape:
+    """With the labels as a field and as colours. The shape's own colours become `original_red` and so on."""
+
+    def originals(colors: np.ndarray | None) -> Fields:
+        return {} if colors is None else {f"original_{c}": v for c, v in zip(COLORS, colors.T, strict=True)}
+
     parts = labels.values if shape.listed is None else labels.values[shape.listed.rows]
-    numbers = (
-        [int(name) for name in labels.names] if _numbered(labels.names) else list(range(len(labels.names)))
+    paint, fields = part_colours(len(labels.names))[parts], shape.fields | originals(shape.colors)
+    labels = labels._replace(field=None)
+    if isinstance(shape, Cloud):
+        return labels_as_field(replace(shape, colors=paint, labels=labels, fields=fields))
+    on_faces = shape.face_fields | originals(shape.face_colors)
+    return labels_as_field(
+        replace(shape, colors=None, face_colors=paint, labels=labels, fields=fields, face_fields=on_faces)
     )
-    marks = dict(zip(("red", "green", "blue"), part_colours(len(numbers))[parts].T, strict=True))
-    marks["label"] = np.array([*numbers, -1], np.int32)[parts]
-    comments = [f"part {number} {name}" for number, name in zip(numbers, labels.names, strict=True)]
-    if isinstance(shape, Mesh):
-        vertices = cloud_columns(Cloud(shape.vertices.astype(np.float64)))
-        return ply_bytes(vertices, shape.faces, marks, comments)
-    columns = cloud_columns(Cloud(shape.points.astype(np.float64), shape.normals))
-    return ply_bytes(columns | marks, comments=comments)
 
 
 def write_coloured(path: Path, shape: Shape, labels: Labels) -> None:
-    write_whole(path, coloured_ply(shape, labels))
+    """The shape with all its fields and a `label`. Only PLY holds meshes, and only PLY is painted by part."""
+    if isinstance(shape, Mesh):
+        write_whole(path, coloured_ply(shape, labels))
+    elif path.suffix.lower() == ".ply":
+        write_cloud(path, _painted(shape, labels))
+    else:
+        write_cloud(path, _classified(labels_as_field(replace(shape, labels=labels._replace(field=None)))))
+
+
+def _classified(cloud: Cloud) -> Cloud:
+    """LAS programs show `classification`. Numbered parts fill it too, where that loses nothing."""
+    empty, numbers = cloud.fields.get("classification"), cloud.fields["label"]
+    if cloud.header is None or empty is None or not is_unclassified(empty) or "label" in cloud.value_names:
+        return cloud
+    if numbers.max() > cloud.header.point_format.dimension_by_name("classification").max:
+        return cloud
+    return replace(cloud, fields=cloud.fields | {"classification": np.where(numbers < 0, empty, numbers)})

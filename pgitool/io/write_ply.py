@@ -1,42 +1,71 @@
 """Binary PLY."""
 
 import re
-from collections.abc import Iterable, Mapping
+from typing import BinaryIO
 
 import numpy as np
 
-TYPES = {"float32": "float", "float64": "double", "uint8": "uchar", "int32": "int"}
+from pgitool.geometry.shapes import Cloud, Fields, Mesh, Shape
+from pgitool.io.write_table import ValueNames, cloud_columns, one_word, records, without_text
 
-Columns = Mapping[str, np.ndarray]
-
-
-def records(columns: Columns) -> np.ndarray:
-    """The columns side by side, little-endian."""
-    layout = [(name, values.dtype.newbyteorder("<"), values.shape[1:]) for name, values in columns.items()]
-    return np.rec.fromarrays(list(columns.values()), dtype=np.dtype(layout))
+_TYPES = {"int8": "char", "uint8": "uchar", "int16": "short", "uint16": "ushort", "int32": "int"}
+_TYPES |= {"uint32": "uint", "float32": "float", "float64": "double"}
 
 
-def ply_bytes(
-    vertices: Columns,
-    triangles: np.ndarray | None = None,
-    on_triangles: Columns | None = None,
-    comments: Iterable[str] = (),
-) -> bytes:
-    """A file of `vertices` and, for a mesh, of [F, 3] `triangles` with their own properties."""
+def write_ply(shape: Shape, file: BinaryIO) -> list[str]:
+    """Write a cloud, or a mesh without its textures. Returns what the file cannot hold."""
+    points, normals = (shape.vertices, None) if isinstance(shape, Mesh) else (shape.points, shape.normals)
+    fields, names, lost = _held(shape.fields, shape.value_names)
+    vertex = cloud_columns(Cloud(points, normals, shape.colors, fields=fields))
+    lines, body = [f"element vertex {len(points)}", *_properties(vertex)], [records(vertex)]
+    if isinstance(shape, Mesh):
+        fields, face_names, face_lost = _held(shape.face_fields, shape.value_names)
+        names, lost = names | face_names, lost + face_lost + (["textures"] if shape.textures else [])
+        face = cloud_columns(Cloud(shape.faces, None, shape.face_colors, fields=fields))
+        face = dict(list(face.items())[3:])
+        lines += [f"element face {len(shape.faces)}", "property list uchar int vertex_indices"]
+        lines += _properties(face)
+        corners = {" size": np.full(len(shape.faces), 3, np.uint8), " corners": shape.faces.astype(np.int32)}
+        body.append(records(corners | face))
+    header = ["ply", "format binary_little_endian 1.0", *_comments(names), *lines, "end_header\n"]
+    file.writelines(["\n".join(header).encode(errors="replace"), *(part.data for part in body)])
+    return lost
 
-    def properties(columns: Columns) -> list[str]:
-        return [f"property {TYPES[values.dtype.name]} {name}" for name, values in columns.items()]
 
-    lines = ["ply", "format binary_little_endian 1.0"]
-    lines += ["comment " + re.sub("[\x00-\x1f]", " ", comment) for comment in comments]
-    body = [records(vertices)]
-    lines += [f"element vertex {len(body[0])}", *properties(vertices)]
-    if triangles is not None:
-        lines += [f"element face {len(triangles)}", "property list uchar int vertex_indices"]
-        lines += properties(on_triangles or {})
-        corners: Columns = {
-            "size": np.full(len(triangles), 3, np.uint8),
-            "corners": triangles.astype(np.int32),
-        }
-        body.append(records({**corners, **(on_triangles or {})}))
-    return b"".join(["\n".join([*lines, "end_header\n"]).encode(), *(part.data for part in body)])
+def _properties(columns: Fields) -> list[str]:
+    return [f"property {_TYPES[values.dtype.name]} {name}" for name, values in columns.items()]
+
+
+def _comments(names: ValueNames) -> list[str]:
+    return [
+        f"comment {'part' if field == 'label' else 'value ' + one_word(field)} {number} "
+        + re.sub("[\x00-\x1f]", " ", name)
+        for field, values in names.items()
+        for number, name in values.items()
+    ]
+
+
+def _held(fields: Fields, value_names: ValueNames) -> tuple[Fields, ValueNames, list[str]]:
+    """PLY has no integers of 64 bits, but most such fit another type."""
+    numbers, names, lost = without_text(fields, value_names)
+    for name, values in list(numbers.items()):
+        if values.dtype.name not in _TYPES:
+            narrower = (values.astype(dtype) for dtype in (np.int32, np.uint32, np.float64))
+            with np.errstate(invalid="ignore"):
+                numbers[name] = next(
+                    (v for v in narrower if (v.astype(values.dtype) == values).all()), values
+                )
+            if numbers[name] is values:
+                numbers[name] = values.astype(np.float64)
+                lost.append(f"the last digits of {name}")
+    return numbers, names, lost
+
+
+def ply_bytes(columns: Fields) -> bytes:
+    import io
+
+    from pgitool.io.columns import stacked
+
+    file = io.BytesIO()
+    write_ply(Cloud(stacked(columns, ("x", "y", "z")), fields=dict(list(columns.items())[3:])), file)
+    return file.getvalue()

@@ -50,7 +50,9 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
 def _records(data: bytes, reader: laspy.LasReader) -> np.ndarray:
     header = reader.header
     if not header.are_points_compressed:
-        return np.frombuffer(data, header.point_format.dtype(), header.point_count, header.offset_to_point_data)
+        return np.frombuffer(
+            data, header.point_format.dtype(), header.point_count, header.offset_to_point_data
+        )
     # In batches, so that a count that is too high fails before its memory is set aside.
     body = bytearray()
     for batch in reader.chunk_iterator(_BATCH_BYTES // header.point_format.size):

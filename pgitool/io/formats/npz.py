@@ -11,7 +11,15 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Shape
 from pgitool.io.checks import make_mesh
-from pgitool.io.columns import COLOR_ARRAYS, NORMAL_ARRAYS, POINT_ARRAYS, array_fields, as_table, named_cloud, unnamed_cloud
+from pgitool.io.columns import (
+    COLOR_ARRAYS,
+    NORMAL_ARRAYS,
+    POINT_ARRAYS,
+    array_fields,
+    as_table,
+    named_cloud,
+    unnamed_cloud,
+)
 from pgitool.io.formats.npy import array_cloud, array_header, parse_array
 from pgitool.io.limits import MAX_FILE_BYTES, MAX_PARTS, check_limit
 from pgitool.io.options import ReadOptions
@@ -96,7 +104,11 @@ def _shape(archive: _Archive) -> Shape:
         return unnamed_cloud(table, normals, colors, fields)
     if faces.ndim != 2 or faces.dtype.kind not in "fiu":
         raise damaged(f"has faces of shape {faces.shape} and type {faces.dtype}, not (faces, 3) integers")
-    fits = colors is not None and colors.dtype.kind in "fiu" and colors.shape in ((len(table), 3), (len(table), 4))
+    fits = (
+        colors is not None
+        and colors.dtype.kind in "fiu"
+        and colors.shape in ((len(table), 3), (len(table), 4))
+    )
     return make_mesh(
         table[:, :3],
         faces.ravel(),

@@ -49,7 +49,9 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     return _painted(mesh, rows, corners, sizes, path) if "materials" in names else mesh
 
 
-def _absolute(indices: np.ndarray, listed: np.ndarray, face_rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _absolute(
+    indices: np.ndarray, listed: np.ndarray, face_rows: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
     """Negative indices count back from the last of the `listed` rows above their face."""
     if (relative := indices < 0).any():
         so_far = np.repeat(np.searchsorted(listed, face_rows), sizes)
@@ -94,7 +96,9 @@ def _painted(mesh: Mesh, rows: Rows, corners: np.ndarray, sizes: np.ndarray, pat
             if (material.scale, material.offset) != ((1, 1), (0, 0)):
                 uv[of_face == number] = uv[of_face == number] * material.scale + material.offset
         image = np.where(np.isnan(uv[:, 0, 0]), -1, image_of[of_face])
-        face_colors = np.where(image[:, None] < 0, palette[of_face], np.uint8(255)) if image.min() < 0 else None
+        face_colors = (
+            np.where(image[:, None] < 0, palette[of_face], np.uint8(255)) if image.min() < 0 else None
+        )
         return replace(mesh, colors=None, face_colors=face_colors, textures=Textures(uv, image, images))
     if mesh.colors is not None or not any(material.color for material in materials):
         return mesh

@@ -49,7 +49,9 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     if not face_count:
         return make_cloud(vertices, vertex_rows.columns((3, 4, 5)) if b"N" in prefix else None, colors)
     corners, sizes = polygon_rows(face_rows)
-    return make_mesh(vertices, corners, sizes, 0, colors, _colors(face_rows, 4 if sizes is None else sizes + 1))
+    return make_mesh(
+        vertices, corners, sizes, 0, colors, _colors(face_rows, 4 if sizes is None else sizes + 1)
+    )
 
 
 def _colors(rows: Rows, column: int | np.ndarray) -> np.ndarray | None:

@@ -76,8 +76,8 @@ def _text(
 
 
 def _typed(values: np.ndarray, name: str, dtype: np.dtype) -> np.ndarray:
-    if name.lower() in ("rgb", "rgba") and dtype.kind != "f":  # Writers mix up I and U; the bits are the same.
-        with np.errstate(invalid="ignore"):
+    if name.lower() in ("rgb", "rgba") and dtype.kind != "f":
+        with np.errstate(invalid="ignore"):  # Writers mix up I and U, which have the same bits.
             return values.astype(np.int64).astype("<u4")
     return as_declared(values, name, dtype)
 

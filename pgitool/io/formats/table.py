@@ -8,7 +8,14 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Shape
 from pgitool.io.checks import make_cloud
-from pgitool.io.columns import distinct_names, given_names, named_cloud, names_positions, roles_of, table_names
+from pgitool.io.columns import (
+    distinct_names,
+    given_names,
+    named_cloud,
+    names_positions,
+    roles_of,
+    table_names,
+)
 from pgitool.io.formats import suffix_of
 from pgitool.io.formats.table_layout import Layout, check_header, find_layout
 from pgitool.io.guess import are_normals, guess_names

@@ -1,0 +1,103 @@
+"""LAS and LAZ, through laspy. A cloud that came from such a file keeps its header and coordinate system."""
+
+import copy
+from typing import BinaryIO
+
+import laspy
+import numpy as np
+from laspy.point.dims import DimensionInfo, DimensionKind
+
+from pgitool.geometry.shapes import INTENSITY, Cloud, Fields, plain_name
+from pgitool.io.checks import color_bytes
+from pgitool.io.guess import COLORS, DEEP_COLORS
+from pgitool.io.write_table import numbers_only
+
+_WITH_COLORS = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}  # The point format that adds them to each that has none.
+_STEPS = 2**31 - 2  # of a stored coordinate, to either side of the offset
+_NAME_BYTES = 32
+_MOST_EXTRAS = 341  # Their descriptions must fit one record of 65,535 bytes.
+
+
+def write_las(cloud: Cloud, file: BinaryIO, compress: bool) -> list[str]:
+    """Fields go into the standard dimensions that they fit, or else extra ones. Returns what was lost."""
+    cloud, lost = numbers_only(cloud)
+    header = _header(cloud)
+    known = {plain_name(dimension.name): dimension for dimension in header.point_format.dimensions}
+    known |= dict.fromkeys(INTENSITY[:2], known["intensity"])
+    placed: Fields = {}
+    extras: Fields = {}
+    for name, values in _columns(cloud).items():
+        dimension = known.get(plain_name(name))
+        if dimension and dimension.name not in {"X", "Y", "Z", *placed} and _fits(values, dimension):
+            placed[dimension.name] = (
+                values if dimension.is_scaled else values.astype(dimension.dtype or np.uint8)
+            )
+            continue
+        # Under CloudCompare's prefix, a field that its dimension cannot hold is read back as what it is.
+        extra = (f"scalar_{name}" if dimension else name).encode()[:_NAME_BYTES].decode(errors="ignore")
+        if extra in extras or len(extras) == _MOST_EXTRAS:
+            lost.append(name)
+        else:
+            extras[extra] = values
+    header.add_extra_dims([laspy.ExtraBytesParams(name, values.dtype) for name, values in extras.items()])
+    points = laspy.ScaleAwarePointRecord.zeros(len(cloud.points), header=header)
+    points.X, points.Y, points.Z = np.rint((cloud.points - header.offsets) / header.scales).astype(np.int32).T
+    if cloud.header is None:  # Zero is not valid for these.
+        points.return_number[:] = points.number_of_returns[:] = 1
+    for name, values in (placed | extras).items():
+        points[name] = values
+    laspy.LasData(header, points).write(file, do_compress=compress, laz_backend=laspy.LazBackend.Lazrs)
+    return lost
+
+
+def _header(cloud: Cloud) -> laspy.LasHeader:
+    if cloud.header is None:
+        header = laspy.LasHeader(version="1.4", point_format=6)
+        header.generating_software = "pgitool"
+        header.global_encoding.wkt = True
+    else:
+        header = copy.deepcopy(cloud.header)
+        # COPC's records index the file that they came from.
+        header.vlrs[:] = [record for record in header.vlrs if record.user_id != "copc"]
+        if header.evlrs:
+            header.evlrs[:] = [record for record in header.evlrs if record.user_id != "copc"]
+        extras = header.point_format.extra_dimension_names
+        if gone := [name for name in extras if name not in cloud.fields]:
+            header.remove_extra_dims(gone)
+    colored = _WITH_COLORS.get(header.point_format.id) if cloud.colors is not None else None
+    if colored is not None or header.version.minor < 2:  # laspy cannot write all older versions.
+        point_format = laspy.PointFormat(colored or header.point_format.id)
+        point_format.dimensions.extend(header.point_format.extra_dimensions)
+        header.set_version_and_point_format(max(header.version, laspy.header.Version(1, 2)), point_format)
+    ends = np.array([cloud.points.min(axis=0), cloud.points.max(axis=0)], np.float64)
+    if cloud.header is None or not (np.abs(ends - header.offsets) < _STEPS * header.scales).all():
+        # The finest power of ten that spans the cloud, about a round offset near its middle.
+        step = 10 ** np.ceil(np.log10(max(np.ptp(ends, axis=0).max(), 1e-30) / _STEPS))
+        header.scales, header.offsets = np.full(3, step), np.rint(ends.mean(axis=0) / step / 1e6) * step * 1e6
+    return header
+
+
+def _columns(cloud: Cloud) -> Fields:
+    """All but the positions. Colours are of 16 bits: the file's own, unless the colours have changed."""
+    fields = dict(cloud.fields)
+    own: Fields = {}
+    if cloud.colors is not None:
+        deep = cloud.colors * np.uint16(257)
+        if {*DEEP_COLORS} <= fields.keys():
+            given = np.stack([fields.pop(name) for name in DEEP_COLORS], axis=1)
+            narrowed = color_bytes(given)
+            if narrowed is not None and np.abs(narrowed.astype(np.int16) - cloud.colors).max() <= 1:
+                deep = given
+        own |= dict(zip(COLORS, deep.T, strict=True))
+    if cloud.normals is not None:
+        own |= dict(zip(("NormalX", "NormalY", "NormalZ"), cloud.normals.T, strict=True))
+    return fields | own
+
+
+def _fits(values: np.ndarray, dimension: DimensionInfo) -> bool:
+    if dimension.kind == DimensionKind.FloatingPoint:
+        return dimension.num_bits >= 8 * values.itemsize or values.dtype.kind != "f"
+    if dimension.is_scaled:
+        offset, scale = (dimension.offsets, dimension.scales)
+        values = np.rint((values - (0 if offset is None else offset)) / (1 if scale is None else scale))
+    return bool(dimension.min <= values.min() and values.max() <= dimension.max and not (values % 1).any())
