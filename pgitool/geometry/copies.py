@@ -9,9 +9,11 @@ from itertools import product
 import numpy as np
 
 from pgitool.geometry.fingerprint import AREA, MOMENTS, POWERS, SIZE, views_of
+from pgitool.geometry.neighbours import tree_of
 
-TOLERANCE = 4e-4  # of a moment and of the size; coordinates of four digits stay within it
+TOLERANCE = 4e-4  # of a moment; coordinates of four digits stay within it
 AREA_WEIGHT = 0.25  # rounding moves the area more than it does the moments
+SIZE_WEIGHT = 4  # size counts only where it tells classes apart, and there parts lie close in it
 WIDEST = 4  # tolerances; shapes that span more are a range of sizes of one design, and not copies of one
 LARGE_SHARE = 0.25  # of a class: so many copies of one shape are split up if size or pose tells them apart
 TELLING_SHARE = 0.1  # of a class: if so many have twins in other classes, size or pose is what sets it apart
@@ -80,7 +82,7 @@ def pose_free(views: np.ndarray) -> np.ndarray:
 
 def _copies(views: np.ndarray, free: np.ndarray, labels: np.ndarray, turned: bool) -> np.ndarray:
     """Groups of copies. Shapes of one size and pose always are; others only where their labels agree."""
-    size, moments = views[:, [SIZE]], views[:, MOMENTS]
+    size, moments = SIZE_WEIGHT * views[:, [SIZE]], views[:, MOMENTS]
     any_axes = np.hstack([free, *(np.sort(np.abs(moments[:, kind == _KINDS])) for kind in np.unique(_KINDS))])
     posed = np.hstack([free, moments])
     groups = [_near(np.hstack([posed, size]))]
@@ -98,13 +100,11 @@ def _mixed(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _near(features: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
     """Groups whose members are linked by steps within `tolerance` in every feature."""
-    from scipy.spatial import KDTree
-
     # One member stands for all in its cell, and is linked to few others, so that many copies cost no more.
     cells = np.floor(features / (tolerance / 2)).astype(np.int64)
     mixers = np.random.default_rng(0).integers(1 << 62, size=features.shape[1])
     _, chosen, cell = np.unique(cells @ mixers, return_index=True, return_inverse=True)
-    tree = KDTree(features[chosen], balanced_tree=False)
+    tree = tree_of(features[chosen])
     others = tree.query(tree.data, _LINKS, p=np.inf, distance_upper_bound=tolerance)[1]
     these, nth = np.nonzero(others < len(chosen))
     groups = _components(len(chosen), these, others[these, nth])[cell]

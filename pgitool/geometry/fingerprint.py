@@ -5,7 +5,7 @@ points. Rounding moves them a little, so `geometry.copies` matches them with a t
 
 A fingerprint has two views of a mesh: with repeated faces once, and as often as they are listed. Some
 converters drop repeats, while others make or break them by rounding, or by cutting a quad's two sides
-differently. Each leaves one of the views as it was.
+differently. Each leaves one view as it was. Likewise, a cloud is viewed without and with its strays.
 """
 
 from itertools import product
@@ -16,12 +16,14 @@ import numpy as np
 from pgitool.geometry.frames import TO_Z_UP
 from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.shapes import Cloud, Mesh, Shape
+from pgitool.geometry.strays import find_strays
 from pgitool.geometry.surface import Surface
 
 POWERS = [powers for powers in product(range(5), repeat=3) if 2 <= sum(powers) <= 4]  # of x, y and z
 SIZE, AREA, MOMENTS = 0, 1, slice(2, None)  # places in a view
 VIEW = 2 + len(POWERS)
 WIDTH = 2 * VIEW
+STRAY_GROWTH = 0.5  # of the size; strays that add more would make any two clouds look alike
 
 _FIRST, _PLACES = np.array([25, 5, 1]), np.array(POWERS) @ [25, 5, 1]  # in a flattened [5, 5, 5] array
 _DEGREES = np.sum(POWERS, axis=1)
@@ -43,11 +45,12 @@ _POINT_RULE = np.array([[1.0, 0, 0, 1]])
 _NO_FACES = np.empty((0, 3), np.int64)
 
 
-def fingerprint(shape: Shape | Surface, up: int = 2) -> np.ndarray:
+def fingerprint(shape: Shape | Surface, up: int = 2, clean: bool = False) -> np.ndarray:
     """[WIDTH] float32, with the axis `up` turned to z. A view that adds nothing, or has no extent, is zero.
 
     A view holds the logarithm of the radius r, where r⁴ is the mean fourth power of the distance from the
     centroid, the logarithm of area / r² (0 for a cloud), and the central moments `POWERS` in units of r.
+    Pass `clean` for a cloud that is known to have no strays, to save looking for them.
     """
     if isinstance(shape, Mesh):
         shape = Surface(shape)
@@ -56,8 +59,14 @@ def fingerprint(shape: Shape | Surface, up: int = 2) -> np.ndarray:
         points = points @ TO_Z_UP[up].T
     views = np.zeros((2, VIEW), np.float32)
     if isinstance(shape, Cloud):
-        views[0] = _view(_moments(points, _NO_FACES, np.arange(len(points)), 0))
-        views[0, AREA] = 0
+        rows = np.arange(len(points))
+        views[0] = _view(_moments(points, _NO_FACES, rows, 0))
+        if not clean and len(strays := find_strays(shape.points)):
+            rows = np.delete(rows, strays)
+            views[1], views[0] = views[0], _view(_moments(points, _NO_FACES, rows, int(rows[0])))
+            if views[1, SIZE] > views[0, SIZE] + STRAY_GROWTH:
+                views[1] = 0
+        views[:, AREA] = 0
         return views.ravel()
     origin = int(shape.faces[shape.kept[0], 0])
     distinct = _moments(points, shape.faces, shape.kept, origin)

@@ -44,4 +44,4 @@ def from_text(words: list[str]) -> np.ndarray:
 
 def shipped_records() -> np.ndarray:
     """Those of the shipped weights that list only hashes."""
-    return np.load(SHIPPED) if SHIPPED.exists() else np.empty(0, RECORD)
+    return np.load(SHIPPED)

@@ -14,12 +14,12 @@ from pgitool.store.format import NONE
 from pgitool.store.store import Store
 
 
-def source_rows(store: Store, split: str | None) -> np.ndarray:
+def source_rows(store: Store, split: str | None, val: float | None = None) -> np.ndarray:
     """One row for each distinct shape of `split`, or of the store. Those with no split train and test."""
     wanted = store.good.copy()
     if split is not None:
         wanted &= (store.summary["split"] == NONE) & (split != "val")
-        wanted[split_rows(store, split)] = True
+        wanted[split_rows(store, split, val)] = True
     rows = np.flatnonzero(wanted)
     return np.sort(rows[np.unique(store.summary["hash"][rows].tolist(), return_index=True)[1]])
 
@@ -48,8 +48,8 @@ class Sources:
                 lost.append(recorded)
         if lost:
             problem = "changed since it was sampled" if lost[0].exists() else "moved"
-            more = f" (and {len(lost) - 1} more sources have moved or changed)" * (len(lost) > 1)
-            searched = f", and {moved_to} has no unchanged copy" * (moved_to is not None)
+            more = f" (and {len(lost) - 1} more sources have moved or changed)" if len(lost) > 1 else ""
+            searched = "" if moved_to is None else f", and {moved_to} has no unchanged copy"
             raise PgiError(
                 f"{lost[0]} has {problem}{more}{searched}; point to the sampled files with --meshes DIR, "
                 f"or run `pgitool sample SOURCE {store.quoted}` again"

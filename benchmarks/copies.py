@@ -1,0 +1,123 @@
+"""Missed and false matches of the fingerprint, and its cost."""
+
+import time
+from functools import partial
+
+import numpy as np
+import trimesh
+
+from benchmarks.common import Result
+from pgitool.geometry.copies import NO_LABEL, copied, pose_free, split_groups
+from pgitool.geometry.fingerprint import VIEW, fingerprint
+from pgitool.geometry.sampling import sample_shape
+from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.geometry.surface import Surface
+from pgitool.io.read import read_shape
+
+SETS = {"modelnet10-800": "*.off", "psb": "*.off", "kenney": "*.obj", "modelnet40-points": "*.npy"}
+
+
+def digits(points, count):
+    """As `%.<count>g` writes them."""
+    step = 10.0 ** (np.floor(np.log10(np.abs(points) + 1e-30)) + 1 - count)
+    return np.rint(points / step) * step
+
+
+def in_unit_sphere(points):
+    centred = points - (points.max(axis=0) + points.min(axis=0)) / 2
+    return centred / np.linalg.norm(centred, axis=1).max()
+
+
+CHANGES = {
+    "float32 in other units, y up": lambda p, _: (p[:, [0, 2, 1]] * [25.4, 25.4, -25.4]).astype(np.float32),
+    "6 digits": lambda p, _: digits(0.731 * p, 6),
+    "4 digits": lambda p, _: digits(0.731 * p, 4),
+    "10 m wide in UTM, to the mm": lambda p, _: (5 * in_unit_sphere(p) + [5e5, 5e6, 100]).round(3),
+    "turned or mirrored, 6 digits": lambda p, rng: digits(p @ np.linalg.qr(rng.normal(size=(3, 3)))[0], 6),
+}
+
+
+def changed(shape, change, rng):
+    """Also shuffled, and if it is a mesh unwelded and wound the other way."""
+    if isinstance(shape, Cloud):
+        return Cloud(rng.permutation(change(shape.points, rng)).astype(float))
+    corners = change(shape.vertices, rng)[rng.permutation(shape.faces)[:, ::-1]].reshape(-1, 3)
+    return Mesh(corners.astype(float), np.arange(len(corners)).reshape(-1, 3))
+
+
+def matches(known, prints, turned=True):
+    return copied(known, np.full(len(known), NO_LABEL), prints, np.full(len(prints), NO_LABEL), turned)
+
+
+def groups_of(prints):
+    return split_groups(prints, np.full(len(prints), NO_LABEL), np.arange(len(prints)))
+
+
+def cpu_seconds(function):
+    began = time.process_time()
+    function()
+    return time.process_time() - began
+
+
+def real_shapes(folder, pattern):
+    rng, files = np.random.default_rng(0), sorted(folder.rglob(pattern))
+    prints, copies, spent = [], {name: [] for name in CHANGES}, np.zeros(2)
+    for number, file in enumerate(files):
+        shape = read_shape(file)
+        prints.append(fingerprint(shape))
+        if number % (len(files) // 1000 + 1) == 0:
+            for name, change in CHANGES.items():
+                copies[name].append(fingerprint(changed(shape, change, rng)))
+            ready = Surface(shape) if isinstance(shape, Mesh) else shape
+            spent[0] += cpu_seconds(partial(fingerprint, ready, clean=True))
+            spent[1] += cpu_seconds(lambda file=file: sample_shape(read_shape(file)))
+    prints = np.array(prints)
+    for name, some in copies.items():
+        missed = ~matches(prints, np.array(some), turned=name.startswith("turned"))
+        detail = f"{missed.sum()} of {len(missed)}"
+        yield Result(f"{folder.name}: % missed, {name}", 100 * missed.mean(), at_most=1, detail=detail)
+    _, first, group = np.unique(groups_of(prints), return_index=True, return_inverse=True)
+    free = pose_free(prints[:, :VIEW])
+    inexact = np.abs(free - free[first[group]]).max(axis=1) > 1e-5
+    detail = f"{inexact.sum()} of {len(files)}; {len(files) - len(first) - inexact.sum()} are exact copies"
+    yield Result(
+        f"{folder.name}: % matched that differ at all", 100 * inexact.mean(), at_most=1, detail=detail
+    )
+    yield Result(f"{folder.name}: time over reading and sampling", spent[0] / spent[1], at_most=0.15)
+
+
+def flange(sizes):
+    """A tube with a rim, from its bore, wall, length, and the rim's width and thickness."""
+    bore, wall, length, rim, thickness = sizes
+    radii = bore + np.array([0, wall + rim, wall + rim, wall, wall, 0, 0])
+    made = trimesh.creation.revolve(np.column_stack([radii, [0, 0, thickness, thickness, length, length, 0]]))
+    return fingerprint(Mesh(made.vertices, made.faces))
+
+
+def similar_parts():
+    rng = np.random.default_rng(0)
+    sizes = rng.uniform([2, 1, 10, 2, 1], [8, 3, 40, 8, 4], (300, 5))
+    known = np.array([flange(one) for one in sizes])
+    for percent in 1, 2, 5:
+        others = sizes * (1 + percent / 100 * np.eye(5)[np.arange(len(sizes)) % 5])
+        share = 100 * matches(known, np.array([flange(one) for one in others])).mean()
+        yield Result(f"flanges: % matched with one of five lengths {percent}% longer", share)
+
+
+def scaling(data):
+    rng = np.random.default_rng(0)
+    real = np.array([fingerprint(read_shape(file)) for file in sorted((data / "psb").rglob("*.off"))])
+    taken = []
+    for count in 100_000, 1_000_000:
+        prints = real[rng.integers(len(real), size=count)]
+        prints[count // 10 :, :VIEW] += 0.01 * rng.standard_normal((count - count // 10, VIEW), np.float32)
+        taken.append(cpu_seconds(partial(groups_of, prints)))
+    detail = f"{taken[0]:.1f} s and {taken[1]:.1f} s"
+    yield Result("grouping 1,000,000 shapes over 100,000", taken[1] / taken[0], at_most=15, detail=detail)
+
+
+def run(data):
+    for name, pattern in SETS.items():
+        yield from real_shapes(data / name, pattern)
+    yield from similar_parts()
+    yield from scaling(data)

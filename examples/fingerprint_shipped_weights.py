@@ -1,0 +1,40 @@
+"""Make pgitool/weights/fingerprints.npy again, for the shipped weights that list only their files' hashes.
+
+    python examples/fingerprint_shipped_weights.py FOLDER...
+
+The folders hold the files that the weights were trained on; the pages beside the weights name them.
+"""
+
+from pathlib import Path
+
+import click
+import numpy as np
+
+from pgitool.geometry.copies import NO_LABEL
+from pgitool.geometry.fingerprint import fingerprint
+from pgitool.io.formats import find_format
+from pgitool.io.read import content_hash, read_shape
+from pgitool.weights.files import Weights
+from pgitool.weights.fingerprints import SHIPPED, pack
+
+
+@click.command()
+@click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--remade", multiple=True, type=Path, help="A training file that came out with other bytes.")
+def main(folders: tuple[Path, ...], remade: tuple[Path, ...]) -> None:
+    """Find the training files in FOLDERS, and write their fingerprints."""
+    shipped = map(Weights.read, SHIPPED.parent.glob("*.safetensors"))
+    wanted = set().union(*(weights.trained_on for weights in shipped if "fingerprints" not in weights.about))
+    files = (file for folder in folders for file in folder.rglob("*") if find_format(file.name))
+    found = {content_hash(file): file for file in files}
+    missing = sorted(wanted - found.keys())
+    if len(missing) != len(remade):
+        raise click.ClickException(f"{len(missing)} of the {len(wanted)} training files are in no folder")
+    found |= zip(missing, remade, strict=True)
+    hashes = sorted(wanted)
+    prints = np.array([fingerprint(read_shape(found[content])) for content in hashes])
+    np.save(SHIPPED, pack(hashes, np.full(len(hashes), NO_LABEL), prints))
+
+
+if __name__ == "__main__":
+    main()
