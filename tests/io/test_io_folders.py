@@ -133,6 +133,10 @@ def test_packed_sets(tmp_path, saved):
         "a.off,chair,train\nb/é.off,night stand\n",
         "\ufeffName;Class;Split\r\na.off;chair;Train\r\n;;\r\n.\\b\\é.off; night stand ;\r\n",
         'Labels\n\nsplit\tnotes\tlabel\tFile name\ntraining\t1,2\tchair\ta.off\n\t\t"night stand"\tb/é.off',
+        "file,class,train/test\na.off,chair,train\nb/é.off,night stand,\n".encode("utf-16"),
+        "Part no.,Category,Used for\na.off,chair,TRAIN\nb/é.off,night stand,\n",
+        "a.off,train,chair\rb/é.off,,night stand\r",
+        'a.off chair train\nb/é.off "night stand"\n',
     ],
 )
 def test_labels_as_spreadsheets_save_them(content, saved):
@@ -145,9 +149,10 @@ def test_labels_as_spreadsheets_save_them(content, saved):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("a,chair,dev\n", "line 1 has the split 'dev'"),
+        ("a,chair,fold1\n", "line 1 has the split 'fold1'"),
         ("a,chair\na,bed\n", "line 2 gives 'a' a second class"),
-        ("a,train\n", "which is a split"),
+        ("name,label\na,train\nb,test\n", "only splits in its column of classes"),
+        ("name,kind\na,bed\n", "no column of classes or splits"),
         ("a,chair\nb\n", "line 2 lacks"),
         ("name,class\n", "no rows"),
         ("é,chair".encode("latin-1"), "UTF-8"),
@@ -166,3 +171,104 @@ def test_labels_replace_what_folders_say(tmp_path, saved):
     listing = discover(tmp_path / "data", labels)
     assert list(found(listing).values()) == [("sofa", None), ("chair", "test"), ("bed", "val"), ("y", None)]
     assert set(labels) - listing.labelled == {"gone.off"}
+
+
+def test_labels_may_name_folders(tmp_path, saved):
+    for name in ("a1/models/model.obj", "a2/models/model.obj", "lot/b1.off", "lot/b2.off"):
+        saved(f"data/{name}")
+    labels = read_labels(saved("l.csv", "a1,chair,train\nD:\\old\\a2\\,bed,test\nlot,sofa,train\nb2,,val\n"))
+    listing = discover(tmp_path / "data", labels)
+    expected = [("chair", "train"), ("bed", "test"), ("sofa", "train"), ("sofa", "val")]
+    assert list(found(listing).values()) == expected
+    assert (listing.labelled, listing.split_origins) == (set(labels), {"l.csv": 4})
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("a,valid\nb,cracked\nc,train\n", [("valid", None), ("cracked", None), ("train", None)]),
+        ("a,train,test\nb,train,train\nc,train,\n", [("train", "test"), ("train", "train"), ("train", None)]),
+        ("a,train\nb,test\nc,val\n", [(None, "train"), (None, "test"), (None, "val")]),
+        ("id,label,is_test\na,x,0\nb,x,1\nc,y,FALSE\n", [("x", "train"), ("x", "test"), ("y", "train")]),
+        ("a,x,\nb,x,test\nc,y,\n", [("x", "train"), ("x", "test"), ("y", "train")]),
+    ],
+)
+def test_classes_and_splits_in_labels_are_told_apart(content, expected, tmp_path, saved):
+    for name in "abc":
+        saved(f"data/{name}.off")
+    assert list(found(discover(tmp_path / "data", read_labels(saved("l.csv", content)))).values()) == expected
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        {"valid": ("valid", None), "cracked": ("cracked", None), "bent": ("bent", None)},
+        {"valid/a": ("valid", None), "invalid/b": ("invalid", None)},
+        {"bus": ("bus", None), "train/steam": ("train", None), "car": ("car", None)},
+        {"bus/train": ("bus", "train"), "train/train": ("train", "train"), "train/test": ("train", "test")},
+        {"train/bus": ("bus", "train"), "train/train": ("train", "train"), "test/train": ("train", "test")},
+        {"bus": ("bus", "train"), "train": ("train", "train"), "test/bus": ("bus", "test")},
+        {"test_tube": ("test_tube", None), "toy_train": ("toy_train", None), "mug": ("mug", None)},
+        {"test1": ("test1", None), "test2": ("test2", None)},
+        {"train_set/bed": ("bed", "train"), "TestSet/bed": ("bed", "test"), "val-data/bed": ("bed", "val")},
+        {"bed/training data": ("bed", "train"), "bed/test_set": ("bed", "test")},
+        {"lab_train/bed": ("bed", "train"), "lab_test/bed": ("bed", "test")},
+        {"train/bed": ("bed", "train"), "test_real/bed": ("bed", "test")},
+        {
+            "bed_train": ("bed", "train"),
+            "bed_test": ("bed", "test"),
+            "tv_train": ("tv", "train"),
+            "tv_test": ("tv", "test"),
+        },
+        {
+            "train/train/bed": ("bed", "train"),
+            "test/test/bed": ("bed", "test"),
+            "train/val/bed": ("bed", "val"),
+        },
+        {"train": (None, "train"), "eval": (None, "test")},
+        {"train": (None, "train"), "eval": (None, "val"), "test": (None, "test")},
+        {"train/bed": ("bed", "train"), "scans": ("scans", None)},
+        {"train": (None, "train"), "unlabeled": ("unlabeled", None)},
+        {"bed": ("bed", "train"), "bed/test": ("bed", "test"), "tv": ("tv", None)},
+    ],
+    ids=" ".join,
+)
+def test_folders_are_classes_or_splits(folders, tmp_path, saved):
+    for folder in folders:
+        saved(f"{folder}/a.off")
+    assert found(discover(tmp_path)) == {f"{folder}/a.off": roles for folder, roles in folders.items()}
+
+
+def test_a_folder_that_could_be_either_is_named(tmp_path, saved, caplog):
+    for folder in ("a/bus", "a/train", "b/train", "b/test", "b/bus"):
+        saved(f"{folder}/1.off")
+    for source, words in ("a", "train is taken for a class"), ("b", "train is taken for a split"):
+        discover(tmp_path / source).check(tmp_path)
+        assert words in caplog.text
+
+
+def test_the_sources_own_name_and_the_files_names(tmp_path, saved):
+    for name in (
+        "a/test_data/1.off",
+        "b/test_data/1.off",
+        "b/train_data/1.off",
+        "c/bed_train_1.off",
+        "c/test2.off",
+    ):
+        saved(name)
+    splits = {
+        name: [e.split for e in discover(tmp_path / name).entries]
+        for name in ("a/test_data", "b/test_data", "c")
+    }
+    assert splits == {"a/test_data": [None], "b/test_data": ["test"], "c": ["train", "test"]}
+
+
+def test_a_folder_without_shapes_says_what_it_holds(tmp_path, saved):
+    with pytest.raises(PgiError, match="holds no files"):
+        discover(tmp_path).check(tmp_path)
+    for name in ("b/2.fbx", "b/1.fbx", "scans.7z"):
+        saved(name)
+    with pytest.raises(
+        PgiError, match=r"2 × \.fbx \(b/1\.fbx\), 1 × archive \(scans\.7z\); export .* unpack"
+    ):
+        discover(tmp_path).check(tmp_path)

@@ -67,15 +67,13 @@ def build(arrays: list[np.ndarray], options: ReadOptions) -> Shape:
     table = as_table(arrays[0].copy())  # The block is read again.
     fields = {name: array[name].copy() for array in arrays[1:] for name in array.dtype.names or ()}
     normals, colors = fields.pop("normals", None), fields.pop("colors", None)
-    cloud = (
-        table_cloud(table, options)
-        if normals is None and colors is None
-        else unnamed_cloud(table, normals, colors)
-    )
+    if normals is None and colors is None:
+        cloud = table_cloud(table, options)
+    else:
+        cloud = unnamed_cloud(table, normals, colors)
     kept = slice(None) if cloud.listed is None else cloud.listed.rows
-    return replace(
-        cloud, fields=cloud.fields | {name: values.ravel()[kept] for name, values in fields.items()}
-    )
+    fields = {name: values.ravel()[kept] for name, values in fields.items() if values.size == len(table)}
+    return replace(cloud, fields=cloud.fields | fields)
 
 
 def _read_around(path: Path, item: int) -> tuple[range, list[np.ndarray]]:

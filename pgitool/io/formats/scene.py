@@ -93,18 +93,14 @@ def _join_arrays(files: Files, options: ReadOptions) -> Cloud:
         with blaming(name):
             array = parse_array(files[name])
             if array.dtype.kind not in "fiub" or array.ndim not in (1, 2) or not array.size:
-                raise damaged(
-                    f"holds {array.dtype} values of shape {array.shape}, not a row of numbers per point"
-                )
+                raise damaged(f"holds {array.dtype} values of shape {array.shape}, not one row per point")
             if len(array) != len(arrays.get("coord", array)):
                 raise damaged(f"has {len(array):,} rows, but coord.npy has {len(arrays['coord']):,}")
             table = array.reshape(len(array), -1)
             is_triple = key in ("coord", "normal", "color")
             if is_triple and table.shape[1] < 3:
                 raise damaged(f"holds an array of shape {array.shape}, not (points, 3)")
-        arrays[key] = (
-            table[:, :3] if is_triple else table[:, 0]
-        )  # ScanNet++ lists lesser labels after the first.
+        arrays[key] = table[:, :3] if is_triple else table[:, 0]  # ScanNet++ has three labels per point.
     if "strength" in arrays:
         arrays.setdefault("intensity", arrays.pop("strength"))
     return make_cloud(arrays.pop("coord"), arrays.pop("normal", None), arrays.pop("color", None), arrays)

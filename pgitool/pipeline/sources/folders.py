@@ -2,172 +2,192 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import compress, repeat
 from pathlib import Path
-from typing import NamedTuple
 
 from pgitool.errors import PgiError, ShapeError
-from pgitool.io.names import composed, matching_key
-from pgitool.io.read import READERS
-from pgitool.pipeline.sources.kinds import LIST_OR_NOTES, file_kind, folder_kind, is_hidden, suffix_of
+from pgitool.io.files import is_file, is_folder, list_folder
+from pgitool.io.formats import find_format
+from pgitool.io.formats.scene import is_scene
 from pgitool.pipeline.sources.labels import Labels, read_labels
-from pgitool.pipeline.sources.shapenet import with_shapenet_lists
-from pgitool.pipeline.sources.splits import read_split_lists, split_mentioned, split_named
+from pgitool.pipeline.sources.layouts import Conventions, apply_layouts
+from pgitool.pipeline.sources.listing import Entry, Listing
+from pgitool.pipeline.sources.lists import Lists, lists_beside, lists_within
+from pgitool.pipeline.sources.roles import name_folders
+from pgitool.pipeline.sources.shapes import Shapes
+from pgitool.pipeline.sources.splits import (
+    EVAL,
+    TEST,
+    TRAIN,
+    VAL,
+    is_plain_word,
+    split_mentioned,
+    without_split,
+)
+from pgitool.pipeline.sources.tree import Folder, Tree
 
 __all__ = ["Entry", "Listing", "discover", "read_labels"]
 
 LabelRows = Mapping[str, tuple[str | None, str | None]]
 
 
-class Entry(NamedTuple):
-    name: str  # The path from the listing's root, with / and its extension.
-    item: int  # Which shape of a packed file; otherwise 0.
-    label: str | None
-    split: str | None  # "train", "val" or "test"
-
-
-@dataclass
-class Listing:
-    root: Path
-    entries: list[Entry] = field(default_factory=list)  # Sorted by name, then item.
-    passed_over: Counter[str] = field(default_factory=Counter)  # By kind; a whole folder counts once.
-    labelled: set[str] = field(default_factory=set)  # The keys of `labels` that matched a file.
-    split_origins: Counter[str] = field(default_factory=Counter)  # Shapes by what gave them their split.
-
-    def check(self, source: Path) -> None:
-        """Refuse a listing that is not fit to be sampled."""
-        if not self.entries:
-            raise PgiError(
-                f"no shapes in {source}; name a folder with files that end in {', '.join(READERS)}"
-            )
-
-
-class _Folder(NamedTuple):
-    """A folder to list, and what the folders above it say about its files."""
-
-    path: Path
-    prefix: str = ""
-    label: str | None = None
-    split: str | None = None
-    listed: Mapping[str, str] = {}  # Splits by file stem, from list files.
-    trail: tuple[Path, ...] = ()  # Real paths of the folders that lead here, itself last.
-
-    def child(self, name: str, real: Path) -> "_Folder":
-        split = split_named(name)
-        label = self.label or (None if split else composed(name))
-        prefix = f"{self.prefix}{name}/"
-        return _Folder(self.path / name, prefix, label, self.split or split, self.listed, (*self.trail, real))
-
-
 def discover(source: str | Path, labels: LabelRows | None = None) -> Listing:
-    """List the shapes in a folder, at any depth, or in one file.
+    """List the shapes in a folder or zip, at any depth, or in one file.
 
     A file or folder that cannot be opened is listed too, so that reading it fails with its own message.
-    What `labels` gives for a file replaces what its folders say.
+    What `labels` gives for a shape replaces what folders and lists say.
     """
     source = Path(source)
     try:
-        source.stat()
-        if source.is_dir():
-            listing = Listing(source)
-            labels_file = labels.path.resolve() if isinstance(labels, Labels) else None
-            # `train/` and `test/` named as two sources must not be split again at random.
-            own = split_named(Path(os.path.normpath(source.absolute())).name)
-            for entry in with_shapenet_lists(source, _walk(source, listing.passed_over, labels_file)):
-                listing.entries.append(entry if entry.split or not own else entry._replace(split=own))
-        else:
-            listing = Listing(source.parent, list(_entries(_Folder(source.parent), source.name)))
+        if is_folder(source) and not is_scene(source):
+            return _discover_folder(source, labels)
+        if is_folder(source) and source.name in ("", ".."):
+            source = source.resolve()
+        elif not is_folder(source) and not is_file(source):
+            source.stat()
     except OSError as error:
         raise PgiError(
-            f"{source}: cannot be read ({error.strerror}); check the path and its permissions"
+            f"cannot be read ({error.strerror})", "check the path and its permissions", source
         ) from error
-    listing.entries.sort()
-    if labels:
-        _apply(labels, listing)
-    listing.split_origins.update("folders and lists" for entry in listing.entries if entry.split)
+    listing, shapes = Listing(source.parent), Shapes(source.parent, [(source.name, None, None)])
+    packed = _read_packed(shapes)
+    _apply_labels(labels, shapes, packed, listing)
+    return _with_entries(listing, shapes, packed)
+
+
+Packed = dict[int, list[str | None]]  # By a packed file's place, the classes of its items.
+
+
+def _discover_folder(source: Path, labels: LabelRows | None) -> Listing:
+    """Each source of splits, from the strongest to the weakest, fills in what the others have left open."""
+    listing = Listing(source)
+    tree = Tree(listing, labels.path.resolve() if isinstance(labels, Labels) else None)
+    listing.doubts += name_folders(tree.root)
+    conventions = apply_layouts(tree)
+    found = [(f.prefix + name, f.label, f.split) for f in tree.folders for name in f.shapes]
+    shapes = Shapes(source, [*found, *((name, None, None) for name in tree.closed)])
+    if not shapes.names:
+        return listing
+
+    lists = Lists(lists_within(tree), shapes)
+    own = _own_split(tree.root)
+    if not (lists.scopes or lists.faults or own) and shapes.given() == {None}:
+        beside = Lists(lists_beside(source), shapes)
+        if beside.are_about_these_shapes:
+            lists, beside.faults = beside, []
+    lists.apply(listing)
+    packed = _read_packed(shapes) if any(_is_packed(f"a{suffix}") for suffix in tree.suffixes) else {}
+    if own:  # `train/` and `test/` named as two sources must not be split again at random.
+        shapes.fill("", own, "folder names")
+    if shapes.given() == {None}:
+        _split_by_file_names(shapes)
+    labelled = _apply_labels(labels, shapes, packed, listing)
+
+    if None in shapes.given():
+        listing.faults += lists.faults
+        lists.fill_the_rest()
+        _fill_beside_tests(tree, shapes, labelled)
+        _follow_conventions(conventions, shapes)
+    else:
+        listing.doubts += [f"{fault.what}, so it is left out" for fault in lists.faults]
+    return _with_entries(listing, shapes, packed)
+
+
+def _own_split(root: Folder) -> str | None:
+    """The split that the source's name gives. `test_data` is only that beside a `train_data`."""
+    split = split_mentioned(root.name)
+    if split is None or is_plain_word(root.name):
+        return split
+    with suppress(OSError):
+        files, folders = list_folder(Path(os.path.normpath(root.path.absolute())).parent)
+        for name in (*dict(folders), *(name[:-4] for name in files if name.endswith(".zip"))):
+            if split_mentioned(name) not in (None, split) and without_split(name) == without_split(root.name):
+                return split
+    return None
+
+
+def _is_packed(name: str) -> bool:
+    known = find_format(name)
+    return bool(known and known.packed)
+
+
+def _read_packed(shapes: Shapes) -> Packed:
+    """The items of packed files. Such a file's name may give its split, as `ply_data_train0.h5` does."""
+    packed = {}
+    for place, name in enumerate(shapes.names):
+        if (known := find_format(name)) and known.packed:
+            with suppress(ShapeError, OSError):  # Listed as one shape, it fails when it is read.
+                packed[place] = known.load().contents(shapes.root / name)
+                if shapes.splits[place] is None:
+                    shapes.splits[place] = split_mentioned(name.rpartition("/")[2])
+                    shapes.origins[place] = "file names"
+    return packed
+
+
+def _split_by_file_names(shapes: Shapes) -> None:
+    """Names such as `chair_train_01.ply` give splits, if every shape has one and some are held out."""
+    splits: list[str | None] = []
+    for name in shapes.names:
+        if (split := split_mentioned(name.rpartition("/")[2])) is None:
+            return
+        splits.append(split)
+    if TRAIN in splits and len(set(splits)) > 1:
+        shapes.splits, shapes.origins = splits, ["file names"] * len(splits)
+
+
+def _apply_labels(labels: LabelRows | None, shapes: Shapes, packed: Packed, listing: Listing) -> str | None:
+    """Returns the name of the labels, if they give a test split."""
+    if not labels:
+        return None
+    origin, has_tests = labels.path.name if isinstance(labels, Labels) else "the labels", False
+    matches = zip(shapes.index("").find_all((key, ()) for key in labels), labels, strict=True)
+    for match, key in sorted(((match, key) for match, key in matches if match), key=lambda pair: pair[0].fit):
+        label, split = labels[key]
+        listing.labelled.add(key)
+        has_tests |= split in (TEST, EVAL)
+        for place in match.places:
+            if label:
+                shapes.labels[place] = label
+                if place in packed:
+                    packed[place] = [None] * len(packed[place])
+            if split:
+                shapes.splits[place], shapes.origins[place] = split, origin
+    return origin if has_tests else None
+
+
+def _fill_beside_tests(tree: Tree, shapes: Shapes, labelled: str | None) -> None:
+    """Where only the test shapes were set apart, the others are for training."""
+    held = [f.parent for f in tree.folders if f.split in (TEST, EVAL) and f.parent and f.parent.split is None]
+    origins = {folder.prefix: "a test folder" for folder in reversed(held)}
+    if labelled:
+        origins[""] = f"the test split of {labelled}"
+    for prefix in [prefix for prefix in origins if TRAIN not in shapes.given(prefix)]:
+        shapes.fill(prefix, TRAIN, f"not being in {origins[prefix]} (so train)")
+
+
+def _follow_conventions(conventions: Conventions, shapes: Shapes) -> None:
+    """A benchmark's usual split, unless the source holds shapes from only one side of it."""
+    splits = {split for split, _ in conventions.values()}
+    if TRAIN in splits and len(splits) > 1:
+        for prefix, (split, origin) in conventions.items():
+            shapes.fill(prefix, split, origin)
+
+
+def _with_entries(listing: Listing, shapes: Shapes, packed: Packed) -> Listing:
+    splits = shapes.splits
+    if EVAL in (given := shapes.given()):
+        splits = [(VAL if TEST in given else TEST) if split == EVAL else split for split in splits]
+    entries = list(map(Entry, shapes.names, repeat(0), shapes.labels, splits))
+    listing.split_origins = Counter(compress(shapes.origins, splits))
+    done = 0
+    for place, classes in packed.items():
+        name, _, own, split = entries[place]
+        listing.entries += entries[done:place]
+        listing.entries += (Entry(name, item, label or own, split) for item, label in enumerate(classes))
+        done = place + 1
+        if split:
+            listing.split_origins[shapes.origins[place]] += len(classes) - 1
+    listing.entries += entries[done:]
     return listing
-
-
-def _walk(root: Path, passed_over: Counter[str], labels_file: Path | None) -> Iterator[Entry]:
-    pending = [_Folder(root, trail=(root.resolve(),))]
-    while pending:
-        folder = pending.pop()
-        try:
-            files, folders = _list(folder.path)
-        except OSError:
-            if not folder.prefix:
-                raise
-            yield Entry(folder.prefix[:-1], 0, None, None)
-            continue
-        if kind := folder_kind(files):
-            passed_over[kind] += 1
-            continue
-        if labels_file and labels_file.parent == folder.trail[-1] and labels_file.name in files:
-            files.remove(labels_file.name)
-            passed_over["labels file"] += 1
-
-        shapes, notes = [], []
-        for name in files:
-            kind = "hidden" if is_hidden(name) else file_kind(folder.path, name)
-            if kind is None:
-                shapes.append(name)
-                continue
-            passed_over[kind] += 1
-            if kind == LIST_OR_NOTES:
-                notes.append(folder.path / name)
-        if listed := read_split_lists(notes):
-            folder = folder._replace(listed={**folder.listed, **listed})
-        for name in shapes:
-            yield from _entries(folder, name)
-
-        for name, is_link in folders:
-            real = (folder.path / name).resolve() if is_link else folder.trail[-1] / name
-            if is_hidden(name):
-                passed_over["hidden"] += 1
-            elif is_link and any(above.is_relative_to(real) for above in folder.trail):
-                passed_over["link loop"] += 1
-            else:
-                pending.append(folder.child(name, real))
-
-
-def _list(path: Path) -> tuple[set[str], list[tuple[str, bool]]]:
-    """The names of a folder's files, and of its folders with whether each is a link."""
-    files, folders = set(), []
-    with os.scandir(path) as found:
-        for entry in found:
-            try:
-                is_folder = entry.is_dir()
-            except OSError:  # A link to itself, or into a folder that is closed to us.
-                is_folder = False
-            if is_folder:
-                folders.append((entry.name, entry.is_symlink()))
-            else:
-                files.add(entry.name)
-    return files, folders
-
-
-def _entries(folder: _Folder, name: str) -> Iterator[Entry]:
-    known = READERS.get(suffix_of(name))
-    split = folder.split
-    if folder.listed and not split:
-        split = folder.listed.get(matching_key(folder.prefix + name, folder.listed) or "")
-    items: list[str | None] = [None]
-    if known and known.packed:
-        with suppress(ShapeError, OSError):  # Listed as one shape, it fails when it is read.
-            items = known.load().contents(folder.path / name)
-            split = split or split_mentioned(Path(name).stem)
-    name = folder.prefix + name
-    for item, label in enumerate(items):
-        yield Entry(name, item, label or folder.label, split)
-
-
-def _apply(labels: LabelRows, listing: Listing) -> None:
-    # With the root in front, a row may also name its file from a folder further up.
-    root = Path(os.path.normpath(listing.root.absolute())).as_posix()
-    for place, entry in enumerate(listing.entries):
-        if key := matching_key(f"{root}/{entry.name}", labels):
-            label, split = labels[key]
-            listing.entries[place] = Entry(entry.name, entry.item, label or entry.label, split or entry.split)
-            listing.labelled.add(key)

@@ -4,28 +4,27 @@ import re
 from pathlib import Path
 
 from pgitool.errors import ShapeError
-from pgitool.io.columns import POINT_LINE
-from pgitool.io.files import file_bytes
+from pgitool.io.columns import POINT_LINE, position_columns
+from pgitool.io.files import file_bytes, without_gz
+from pgitool.io.formats import find_format, suffix_of
 from pgitool.io.problems import impostor
-from pgitool.io.read import READERS
+from pgitool.io.unicode import as_utf8
+from pgitool.pipeline.sources.splits import MENTION, split_named
+from pgitool.pipeline.sources.tables import cells_of, header_of, is_shape_name
 
 LIST_OR_NOTES = "list or notes"
+ARCHIVE = "archive"
+ANY_TEXT = (".txt", ".csv", ".tsv", ".asc")  # Only the content says whether these hold points.
+
 _SYSTEM = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "lost+found"}
 _README = re.compile(r"(read_?me|licen[cs]e|copying|changelog|citation)(?![a-z])")
 _KINDS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tga", ".tif", ".tiff", ".webp", ".dds"), "image"),
-    **dict.fromkeys((".zip", ".gz", ".tar", ".tgz", ".7z", ".rar", ".xz", ".bz2"), "archive"),
-    ".drc": "Draco-compressed (not read)",
+    **dict.fromkeys((".zip", ".gz", ".tar", ".tgz", ".7z", ".rar", ".xz", ".bz2"), ARCHIVE),
+    **dict.fromkeys((".seg", ".labels", ".label", ".eseg"), "part labels"),
     ".mtl": "material",
-    ".seg": "part labels",
 }
-_ANY_TEXT = (".txt", ".csv", ".tsv", ".asc")  # Only the content says whether these hold points.
 _HEAD = 8192
-
-
-def suffix_of(name: str) -> str:
-    dot = name.rfind(".")
-    return name[dot:].lower() if dot > 0 else ""
 
 
 def is_hidden(name: str) -> bool:
@@ -42,25 +41,44 @@ def folder_kind(names: set[str]) -> str | None:
 
 def file_kind(folder: Path, name: str) -> str | None:
     """What a file is, or None if it is to be read as a shape."""
-    suffix = suffix_of(name)
-    if suffix in READERS and suffix not in _ANY_TEXT:
+    if is_hidden(name):
+        return "hidden"
+    suffix, known = suffix_of(name), find_format(name)
+    if known and suffix not in ANY_TEXT:
         return None
-    lower = name.lower()
-    if _README.match(lower) and not (suffix in READERS and _may_hold_points(folder / name, lines=8)):
+    lower = without_gz(name).lower()
+    if _README.match(lower) and not (known and _may_hold_points(folder / name, lines=8)):
         return "README or licence"
-    if lower.endswith("_labels.txt"):
+    if lower.endswith("_labels.txt") and not split_named(lower.removesuffix("_labels.txt")):
         return "part labels"
-    if suffix in READERS:
+    if known:
         return None if _may_hold_points(folder / name) else LIST_OR_NOTES
     return _KINDS.get(suffix, suffix or "no extension")
+
+
+def text_head(path: Path) -> bytes:
+    return as_utf8(file_bytes(path, _HEAD))
 
 
 def _may_hold_points(path: Path, lines: int = 1) -> bool:
     """Whether `lines` lines look like points. A file that cannot be judged is kept, and fails later."""
     try:
-        head = file_bytes(path, _HEAD)
+        head = text_head(path)
     except (OSError, ShapeError):
         return lines == 1
     if impostor(head) or b"\0" in head:
         return lines == 1
-    return any(count >= lines for count, _ in enumerate(POINT_LINE.finditer(head), 1))
+    for count, found in enumerate(POINT_LINE.finditer(head), 1):
+        if count >= lines:
+            return not (found.start() and _lists_shapes(head.decode(errors="replace")))
+    return False
+
+
+def _lists_shapes(head: str) -> bool:
+    """Whether a table with numbers has a row per shape, not per point, as ShapeNetCore's all.csv has."""
+    rows = [cells for _, cells in cells_of("\n".join(head.split("\n", 4)[:4]))]
+    if not rows or position_columns(rows[0]):
+        return False
+    if MENTION.search(head) and (header := header_of(rows[0])) and header.split is not None:
+        return True
+    return len(rows) > 1 and all(is_shape_name(cells[0]) for cells in rows[1:])

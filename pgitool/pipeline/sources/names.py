@@ -97,7 +97,8 @@ class Names:
 
     @cached_property
     def _folders(self) -> tuple["Names", list[list[int]]]:
-        direct, members = defaultdict(list), defaultdict(list)
+        direct = defaultdict(list)
+        members: dict[str, list[int]] = defaultdict(list)
         for place, path in enumerate(self.paths):
             direct[path.rpartition("/")[0]].append(place)
         for folder, places in direct.items():

@@ -1,42 +1,69 @@
-"""Splits as the names of folders and files give them, and as list files do."""
+"""The words that people call splits by, in the names of folders, files and columns."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from functools import lru_cache
 
-from pgitool.io.names import name_key
+TRAIN, VAL, TEST = "train", "val", "test"
+EVAL = "eval"  # Validation where there is a test split too, and otherwise the test split.
+HELD_OUT = (
+    TRAIN,
+    VAL,
+    EVAL,
+    TEST,
+)  # Where two sources disagree the later wins, so that no test shape trains.
 
-_SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
+_WORDS = {
+    **dict.fromkeys(("train", "training", "trainval", "训练", "训练集"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "验证", "验证集"), VAL),
+    **dict.fromkeys(("eval", "evaluation"), EVAL),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout", "测试", "测试集"), TEST),
 }
+_FILLER = (
+    "(?:(?:sub|data)?sets?|data|splits?|files?|lists?|names?|ids?|samples?|shapes?|mesh(?:es)?|models?"
+    "|(?:point)?clouds?|points|scans?|scenes?|objects?)*"
+)
+_SPLIT = re.compile(f"{_FILLER}({'|'.join(sorted(_WORDS, key=len, reverse=True))}){_FILLER}")
+_LONGEST = 40  # letters of a name that could be a split
+MENTION = re.compile(
+    "|".join(("train", "val", "test", "dev", "h[oe]ld", "split", "训练", "验证", "测试")), re.I
+)
+"""A quick first test: text without a match says nothing of splits."""
 
 
+def is_plain_word(name: str) -> bool:
+    """Whether a name is a split's word alone, and so could also be a class, as `train` and `valid` can."""
+    return name.lower() in _WORDS
+
+
+@lru_cache(maxsize=4096)
 def split_named(name: str) -> str | None:
-    """train, val or test, if `name` is a spelling of one."""
-    return _SPLITS.get(name.lower())
+    """The split that a name stands for as a whole: `Test`, `test_set` and `testlist`, but not `test_tube`."""
+    letters = re.sub(r"[\W_]", "", name.lower())
+    found = _SPLIT.fullmatch(letters) if len(letters) <= _LONGEST else None
+    return _WORDS[found[1]] if found else None
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def split_mentioned(name: str) -> str | None:
-    """The one split among the words of a file name such as `ply_data_train0.h5`."""
-    found = {split_named(word) for word in re.findall(r"[^\W\d_]+", name)} - {None}
+    """The one split among the words of a name such as `ply_data_train0.h5` or `trainlist01.txt`."""
+    if not MENTION.search(name):
+        return None
+    found = {split_named(word) for word in words_of(name)} - {None}
+    if found == {TRAIN, VAL}:
+        return TRAIN
     return found.pop() if len(found) == 1 else None
 
 
-def read_split_lists(paths: Iterable[Path]) -> dict[str, str]:
-    """Splits by shape name, from those of `paths` that are named like `modelnet40_train.txt`.
+def without_split(name: str) -> str:
+    """What else a name says: `night_stand` for `night_stand_train`."""
+    parts = re.split(r"([\W_]+)", name)
+    kept = "".join(part for part in parts if not split_mentioned(part))
+    return re.sub(r"^[\W_]+|[\W_]+$", "", kept)
 
-    Where lists disagree, test wins over val and val over train, so that no test shape is trained on.
-    """
-    lists = [(split, path) for path in paths if (split := split_mentioned(path.stem))]
-    listed = {}
-    for split, path in sorted(lists, key=lambda pair: ("train", "val", "test").index(pair[0])):
-        for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines():
-            if line.strip():
-                listed[name_key(line)] = split
-    return listed
+
+def held_out(*splits: str | None) -> str | None:
+    """The split that is furthest from training."""
+    return max(filter(None, splits), key=HELD_OUT.index, default=None)

@@ -1,0 +1,187 @@
+"""Reading split lists: names under a file's own split, sections, tables with a split column, and JSON."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pgitool.errors import ShapeError
+from pgitool.io.files import file_bytes
+from pgitool.io.formats import suffix_of
+from pgitool.io.unicode import decode_text
+from pgitool.pipeline.sources.names import Names
+from pgitool.pipeline.sources.splits import split_mentioned, split_named
+from pgitool.pipeline.sources.tables import (
+    Cells,
+    Header,
+    cell,
+    cells_of,
+    find_header,
+    header_of,
+    is_shape_name,
+    split_column,
+)
+
+MAX_LIST_BYTES = 2**28
+
+_SECTION = re.compile(r"^[ \t#\[]*+(\w++)\]?[ \t]*(?:[:=]|\r?$)", re.MULTILINE)  # `[train]` or `train:`
+_PUNCTUATION = re.compile(r"^[ \t]*- +|^[ \t]*\[|\][ \t]*\r?$", re.MULTILINE)  # of lists in YAML or Python
+_SAMPLE = 64  # rows that show which column names the shapes
+_MOST_HINTS = 8
+
+
+class Row(NamedTuple):
+    name: str
+    hints: Sequence[str]  # Words that may tell apart shapes with this name.
+    label: str | None
+    split: str
+
+
+class Table(NamedTuple):
+    rows: list[Cells]
+    split: str | None  # Of every row, unless a column says otherwise.
+    header: Header | None = None
+    hints: Sequence[str] = ()
+
+    def named_rows(self, names: Names) -> Iterator[Row]:
+        """Its rows that have a split. `names` shows which of the columns names the shapes."""
+        header = self.header or Header()
+        rows = self.rows
+        if not self.header and self.split and len(rows) == 1 and all(map(names.find, rows[0][1:2])):
+            rows = [[name] for name in rows[0]]
+        if header.split is None and self.split is None:
+            header = header._replace(split=split_column(rows))
+            if header.split is None:
+                return
+        columns = _name_columns(rows, header, names)
+        if not self.header and (rest := _others(rows, columns, header)) and len(rest) == 1:
+            header = header._replace(label=rest[0])
+        for cells in rows:
+            if split := self.split if header.split is None else split_named(header.split_word(cells)):
+                hints = (*self.hints, *cells[:_MOST_HINTS]) if len(cells) > 1 else self.hints
+                for column in columns:
+                    if name := " ".join(cells[column]):
+                        yield Row(name, hints, cell(cells, header.label) or None, split)
+
+    @property
+    def is_like_names(self) -> bool:
+        """Whether it holds names, and not prose."""
+        sample = self.rows[:_SAMPLE]
+        return bool(self.header) or 2 * sum(map(_is_like_name, sample)) > len(sample)
+
+
+def read_tables(path: Path, split: str | None) -> list[Table]:
+    """The tables in a file whose name gives `split`, or none."""
+    data = file_bytes(path, MAX_LIST_BYTES + 1)
+    if len(data) > MAX_LIST_BYTES:
+        raise ShapeError(f"is larger than the limit of {MAX_LIST_BYTES:,} bytes", "cut it into several lists")
+    text, suffix = decode_text(data), suffix_of(path.name)
+    if suffix not in (".json", ".jsonl") or not text.strip():
+        tables = _text_tables(text, split)
+    else:
+        try:
+            lines = filter(str.strip, text.splitlines())
+            value = json.loads(text) if suffix == ".json" else [json.loads(line) for line in lines]
+            tables = iter(list(_json_tables(value, split, ())))
+        except (ValueError, RecursionError) as error:
+            raise ShapeError(f"is not JSON ({error})", "restore it, or move it away") from error
+    return [table for table in tables if table.rows]
+
+
+def _text_tables(text: str, split: str | None) -> Iterator[Table]:
+    sections = [] if split else [found for found in _SECTION.finditer(text) if split_named(found[1])]
+    for section, following in zip(sections, [*sections[1:], None], strict=False):
+        body = text[section.end() : following.start() if following else None]
+        yield from _text_tables(body, split_named(section[1]))
+    if sections:
+        return
+    if split and re.match(r"\s*(?:- |\[)", text):
+        text = _PUNCTUATION.sub("", text).replace("'", '"')
+    rows = [cells for _, cells in cells_of(text)]
+    if rows and len(rows[0]) > 1 and len(set(map(split_named, filter(None, rows[0]))) - {None}) > 1:
+        for column, heading in enumerate(rows[0]):  # A column of names for each split.
+            if split_named(heading):
+                yield Table(
+                    [[name] for cells in rows[1:] if (name := cell(cells, column))], split_named(heading)
+                )
+        return
+    first, header = find_header(rows)
+    yield Table(rows[first if header else 0 :], split, header)
+
+
+def _json_tables(value: Any, split: str | None, hints: Sequence[str]) -> Iterator[Table]:
+    if isinstance(value, dict):
+        nested = {key: item for key, item in value.items() if _holds_rows(key, item)}
+        if not nested:  # By name, a split, a class or a record.
+            records = [
+                {"": key} | (item if isinstance(item, dict) else {" ": item}) for key, item in value.items()
+            ]
+            yield _record_table(records, split, hints)
+        own = [item for item in value.values() if isinstance(item, str)][:_MOST_HINTS]
+        for key, item in nested.items():
+            yield from _json_tables(item, split_mentioned(key) or split, (key, *own, *hints))
+    elif isinstance(value, list):
+        rows, records = [], []
+        for item in value:
+            if isinstance(item, dict) and not any(
+                split_mentioned(k) and _holds_rows(k, v) for k, v in item.items()
+            ):
+                records.append(item)
+            elif isinstance(item, dict):
+                yield from _json_tables(item, split, hints)
+            else:
+                rows.append([_text(part) for part in item] if isinstance(item, list) else [_text(item)])
+        yield Table([cells for cells in rows if any(cells)], split, None, hints)
+        yield _record_table(records, split, hints)
+
+
+def _holds_rows(key: str, item: Any) -> bool:
+    """Whether a JSON object's value is a collection of shapes, and not something about the shape `key`."""
+    if isinstance(item, dict):
+        return bool(split_named(key)) or (
+            "split" not in item and any(isinstance(v, list | dict) for v in item.values())
+        )
+    return isinstance(item, list)
+
+
+def _record_table(records: list[dict[str, Any]], split: str | None, hints: Sequence[str]) -> Table:
+    keys = list(dict.fromkeys(key for record in records[:_SAMPLE] for key in record))
+    return Table(
+        [[_text(record.get(key)) for key in keys] for record in records], split, header_of(keys), hints
+    )
+
+
+def _text(value: Any) -> str:
+    return str(value).strip() if isinstance(value, str | int | float) else ""
+
+
+def _name_columns(rows: list[Cells], header: Header, names: Names) -> list[slice]:
+    """Every column of shapes' files, or else the one that names most shapes."""
+    sample = rows[:: len(rows) // _SAMPLE + 1]
+    width = max(map(len, sample))
+    free = [at for at in range(width) if at not in (header.label, header.split)] or [0]
+    if files := [at for at in free if all(is_shape_name(cell(cells, at)) for cells in sample)]:
+        return [slice(at, at + 1) for at in files]
+    options = [slice(at, at + 1) for at in sorted(free, key=lambda at: at != header.name)]
+    if width > 1 and header.name is None:  # Names with spaces, alone or before a label.
+        options = [slice(0, None), *options, slice(0, -1)]
+
+    def score(column: slice) -> tuple[int, int]:
+        found = [match for cells in sample if (match := names.find(" ".join(cells[column])))]
+        return len({match.places[0] for match in found}), sum(match.fit.exact for match in found)
+
+    best = max(options, key=score)
+    return [best if score(best)[0] else slice(free[0], free[0] + 1)]
+
+
+def _others(rows: list[Cells], columns: list[slice], header: Header) -> list[int]:
+    """The columns that hold neither names nor splits."""
+    every = range(max(map(len, rows[:_SAMPLE])))
+    return [at for at in every if at != header.split and not any(at in every[column] for column in columns)]
+
+
+def _is_like_name(cells: Cells) -> bool:
+    if len(cells) == 1 or any(map(is_shape_name, cells)):
+        return True
+    return len(cells) <= 3 and (bool(re.search(r"[\d_/\\]", cells[0])) or cells[1].isdecimal())

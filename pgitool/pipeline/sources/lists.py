@@ -1,0 +1,236 @@
+"""Finding a source's split lists, and following them."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pgitool.errors import PgiError, ShapeError
+from pgitool.io.files import list_folder, without_gz
+from pgitool.io.formats import suffix_of
+from pgitool.io.problems import blaming
+from pgitool.pipeline.sources.kinds import file_kind, text_head
+from pgitool.pipeline.sources.list_files import Row, read_tables
+from pgitool.pipeline.sources.listing import Listing
+from pgitool.pipeline.sources.names import Fit, Match, without_extension
+from pgitool.pipeline.sources.shapes import Shapes
+from pgitool.pipeline.sources.splits import (
+    HELD_OUT,
+    MENTION,
+    TEST,
+    TRAIN,
+    VAL,
+    split_mentioned,
+    without_split,
+    words_of,
+)
+from pgitool.pipeline.sources.tables import is_shape_name
+from pgitool.pipeline.sources.tree import LISTS, UNREAD_LISTS, Folder, Tree
+
+_LIST_FOLDER = re.compile(r"split|^(file)?lists?$|^imagesets$|^meta(data)?$", re.IGNORECASE)
+# Words in the names of files that are about a split, and do not list it.
+_NOT_LISTS = {
+    *("result", "results", "pred", "preds", "prediction", "predictions", "submission", "log", "logs", "loss"),
+    *("metrics", "scores", "accuracy", "history", "report", "stats", "notes", "config", "args", "params"),
+    *("classes", "categories", "transforms", "requirements"),
+}
+_FEW_FILES = 100  # In a folder with more notes than this, they are about single shapes.
+
+Claim = tuple[Fit, Row, str]  # A row that names a shape, how well, and in which list.
+
+
+class ListFile(NamedTuple):
+    path: Path
+    name: str  # From the source.
+    scope: str  # The prefix of the folder whose shapes it is about.
+    split: str | None  # As its name gives it.
+    declared: bool  # Its name says that it is about splits.
+    hints: tuple[str, ...]
+
+
+def lists_within(tree: Tree) -> Iterator[ListFile]:
+    for folder in tree.folders:
+        if not folder.notes:
+            continue
+        scope = folder
+        while scope.depth is None and scope.parent:
+            scope = scope.parent
+        between = folder.prefix[len(scope.prefix) :].split("/")[:-1]
+        # Per-shape files are too many to open, so away from the top only those named as lists are.
+        look_inside = (scope is tree.root or len(folder.shapes) > 1) and len(folder.notes) <= _FEW_FILES
+        for name in _without_sidecars(folder):
+            if found := _list_file(
+                folder.path / name, folder.prefix + name, scope.prefix, between, look_inside
+            ):
+                yield found
+
+
+def lists_beside(root: Path) -> Iterator[ListFile]:
+    """The lists in the folder above a source, and in that folder's `splits/`."""
+    above = Path(os.path.normpath(root.absolute())).parent
+    pending: list[list[str]] = [[]]
+    while pending:
+        between = pending.pop()
+        folder = above.joinpath(*between)
+        with suppress(OSError):
+            files, folders = list_folder(folder)
+            if len(between) < 2:
+                pending += [[*between, name] for name, _ in folders if between or _LIST_FOLDER.search(name)]
+            for name in files:
+                if (between or MENTION.search(name) or name == "all.csv") and file_kind(
+                    folder, name
+                ) in LISTS:
+                    found = _list_file(folder / name, "/".join(["..", *between, name]), "", between, True)
+                    yield from filter(None, [found])
+
+
+def _without_sidecars(folder: Folder) -> list[str]:
+    """`test_01.json` beside `test_01.ply` is about that shape."""
+    stems = set(map(without_extension, folder.shapes))
+    return [name for name in folder.notes if without_extension(name).removesuffix("_labels") not in stems]
+
+
+def _list_file(path: Path, name: str, scope: str, between: list[str], look_inside: bool) -> ListFile | None:
+    """`between` has the names of the folders that lead from the shapes' folder to the file."""
+    stem = without_extension(without_gz(path.name))
+    in_list_folder = any(map(_LIST_FOLDER.search, between))
+    if not (look_inside or in_list_folder or MENTION.search(stem)):
+        return None
+    words = words_of(stem)
+    if not _NOT_LISTS.isdisjoint(words) or re.search(r"id2\w+$", stem):
+        return None
+    split = split_mentioned(stem)
+    if split is None and in_list_folder:
+        split = next(filter(None, map(split_mentioned, reversed(between))), None)
+    declared = split is not None or any("split" in word for word in words) or {TRAIN, TEST} <= set(words)
+    if not declared and not ((look_inside or in_list_folder) and _mentions_splits(path)):
+        return None
+    return ListFile(path, name, scope, split, declared, (without_split(stem), *between))
+
+
+def _mentions_splits(path: Path) -> bool:
+    try:
+        is_table = suffix_of(path.name) not in (*UNREAD_LISTS, ".yaml", ".yml", "")
+        return is_table and bool(MENTION.search(text_head(path).decode(errors="replace")))
+    except (OSError, ShapeError):
+        return False
+
+
+class Lists:
+    """What a set of list files says of the shapes."""
+
+    def __init__(self, files: Iterator[ListFile], shapes: Shapes) -> None:
+        self.shapes = shapes
+        self.faults: list[PgiError] = []  # Lists that could not be followed.
+        self.scopes: dict[
+            str, list[str]
+        ] = {}  # The lists that name shapes, by the folder that they are about.
+        self._rows = self._matched = 0
+        self._claims: dict[int, Claim] = {}
+        self._disputes: Counter[tuple[str, str]] = Counter()  # Shapes by the lists that lose and win them.
+        for file in sorted(files):
+            try:
+                with blaming(file.path):
+                    self._read(file)
+            except ShapeError as error:
+                if file.declared:
+                    self.faults.append(PgiError(error.problem, error.fix, error.path))
+
+    @property
+    def are_about_these_shapes(self) -> bool:
+        return 2 * self._matched > self._rows or 2 * len(self._claims) > len(self.shapes.names)
+
+    def apply(self, listing: Listing) -> None:
+        """A split's folder outranks a list, except that a list may take validation shapes from `train/`."""
+        shapes, overruled = self.shapes, Counter[str]()
+        for place, (_, row, origin) in self._claims.items():
+            own = shapes.splits[place]
+            if own is None or (own, row.split) == (TRAIN, VAL):
+                shapes.splits[place], shapes.origins[place] = row.split, origin
+            elif own != row.split:
+                overruled[origin] += 1
+        if len(set(shapes.labels)) == 1:  # Folders give no classes.
+            for place, (_, row, _) in self._claims.items():
+                shapes.labels[place] = row.label or shapes.labels[place]
+        for origin, count in overruled.items():
+            listing.doubts.append(
+                f"{count:,} shapes in {origin} lie in another split's folder, and keep that split"
+            )
+        losers, winners = ({pair[side] for pair in self._disputes} for side in (0, 1))
+        if len(losers) > 1 and len(winners) > 1:
+            problem = f"the split lists {', '.join(sorted(losers | winners)[:6])} disagree, as folds do"
+            listing.faults.append(PgiError(problem, "move away all but one set of lists", shapes.root))
+        for (loser, winner), count in self._disputes.items():
+            if not re.search("train.?val", loser.lower()) or split_mentioned(winner) != VAL:
+                listing.doubts.append(f"{count:,} shapes are in both {loser} and {winner}, and do not train")
+
+    def fill_the_rest(self) -> None:
+        """Shapes in no list train, so the test split stays as given. With a training list alone they test."""
+        for scope in sorted(self.scopes, key=len, reverse=True):
+            split = TEST if self.shapes.given(scope) <= {TRAIN, None} else TRAIN
+            lists = self.scopes[scope]
+            where = " or ".join(lists) if len(lists) <= 3 else "any list"
+            self.shapes.fill(scope, split, f"not being in {where} (so {split})")
+
+    def _read(self, file: ListFile) -> None:
+        if suffix_of(file.name) in UNREAD_LISTS:
+            raise ShapeError(
+                "looks like a split list, in a format that is not read",
+                "save it as text or CSV, or move it away",
+            )
+        tables, names = read_tables(file.path, file.split), self.shapes.index(file.scope)
+        rows = [
+            row
+            for table in tables
+            for row in table._replace(hints=(*table.hints, *file.hints)).named_rows(names)
+        ]
+        matches = names.find_all((row.name, row.hints) for row in rows)
+        matched = len(matches) - matches.count(None)
+        self._rows, self._matched = self._rows + len(rows), self._matched + matched
+        if matched:
+            self.scopes.setdefault(file.scope, []).append(file.name)
+            self._claim(rows, matches, file)
+            return
+        like_names = [table for table in tables if table.is_like_names]
+        if not rows and like_names and file.declared:
+            fix = "put train, val or test in its name or in a column headed `split`, or move it away"
+            raise ShapeError("looks like a split list, but gives no shape a split", fix)
+        has_column = any(table.header and table.header.split is not None for table in tables)
+        if rows and like_names and (file.declared or has_column or is_shape_name(rows[-1].name)):
+            problem = (
+                f"looks like a split list, but none of its names, such as {rows[-1].name!r}, matches a shape"
+            )
+            self.faults.append(
+                PgiError(problem, f"write names like {names.paths[0]}, or move the file away", file.path)
+            )
+
+    def _claim(self, rows: list[Row], matches: list[Match | None], file: ListFile) -> None:
+        claims, start, origin = self._claims, self.shapes.below(file.scope).start, file.name
+        done = set()
+        for row, match in zip(rows, matches, strict=True):
+            if match is None:
+                continue
+            if len(match.places) > 1:  # A folder may be named again and again.
+                if (key := (match.fit, match.places[0], len(match.places), row.split)) in done:
+                    continue
+                done.add(key)
+            claim = (match.fit, row, origin)
+            for place in match.places:
+                held = claims.setdefault(start + place, claim)
+                if held is not claim:
+                    claims[start + place] = self._settle(held, claim)
+
+    def _settle(self, *claims: Claim) -> Claim:
+        loser, winner = sorted(claims, key=_rank)
+        if loser[0][:2] == winner[0][:2] and loser[0].sure and loser[1].split == TRAIN != winner[1].split:
+            self._disputes[loser[2], winner[2]] += 1
+        return winner
+
+
+def _rank(claim: Claim) -> tuple[int, ...]:
+    """A name that is surely the file's outranks that of its folder. Then testing outranks training."""
+    fit, row, _ = claim
+    return fit.sure, fit.level, 0 if fit.sure else fit.shared, HELD_OUT.index(row.split)

@@ -1,0 +1,142 @@
+"""Walking a source: which files and folders are shapes, and which may be lists."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pgitool.io.files import folder_name, list_folder
+from pgitool.io.formats import suffix_of
+from pgitool.io.formats.scene import scene_members
+from pgitool.pipeline.sources.kinds import ANY_TEXT, LIST_OR_NOTES, file_kind, folder_kind, is_hidden
+from pgitool.pipeline.sources.listing import Listing
+
+# What lies beside KITTI's `velodyne` folder. Some of it is tables of numbers, or ends in .bin.
+_KITTI_EXTRAS = {
+    *("calib", "calib.txt", "poses", "poses.txt", "times.txt", "instances.txt", "labels", "label_2"),
+    *("image_2", "image_3", "voxels", "planes", "instance", "velodyne_reduced", "predictions"),
+}
+LISTS = (LIST_OR_NOTES, ".json", ".jsonl", ".lst", ".list", ".yaml", ".yml", ".split", "no extension")
+UNREAD_LISTS = (".pkl", ".pickle", ".mat", ".xlsx", ".xls", ".ods", ".parquet")
+
+
+@dataclass(slots=True, eq=False)
+class Folder:
+    name: str
+    path: Path
+    prefix: str  # The path from the root, with a / at its end unless it is empty.
+    parent: "Folder | None" = None
+    shapes: list[str] = field(default_factory=list)  # Files, and folders that are one shape.
+    notes: list[str] = field(default_factory=list)  # Files that may name classes or splits.
+    children: list["Folder"] = field(default_factory=list)  # Those with shapes, at any depth.
+    depth: int | None = None  # How many folders down the nearest shape lies.
+    has_scenes: bool = False
+    is_kitti: bool = False
+    label: str | None = None
+    split: str | None = None
+
+
+class Tree:
+    """The folders below `listing.root`, parents first. What is not a shape is counted in `listing`."""
+
+    def __init__(self, listing: Listing, labels_file: Path | None) -> None:
+        self._listing, self._labels_file = listing, labels_file
+        self.root = Folder(folder_name(listing.root), listing.root, "")
+        self.folders: list[Folder] = []
+        self.closed: list[str] = []  # Folders that could not be listed.
+        self.suffixes: set[str] = set()  # Of the shapes.
+        self._plain: set[str] = set()  # Endings that alone make a file a shape.
+        pending: list[tuple[Folder, tuple[Path, ...]]] = [(self.root, (listing.root.resolve(),))]
+        while pending:
+            pending += self._visit(*pending.pop())
+        if ".bin" in self.suffixes and self.suffixes & {".gltf", ".glb"}:
+            self._drop_buffers()
+        for folder in reversed(self.folders):
+            below = [child.depth + 1 for child in folder.children if child.depth is not None]
+            folder.depth = 0 if folder.shapes else min(below, default=None)
+            if folder.parent and folder.depth is not None:
+                folder.parent.children.append(folder)
+
+    def _visit(self, folder: Folder, trail: tuple[Path, ...]) -> list[tuple[Folder, tuple[Path, ...]]]:
+        """List one folder. `trail` has the real paths of those that lead to it, itself last."""
+        pass_over, prefix = self._listing.pass_over, folder.prefix
+        try:
+            files, found = list_folder(folder.path)
+            links = dict(found)
+            members = scene_members(folder.path, files, links)
+        except OSError:
+            if not prefix:
+                raise
+            self.closed.append(prefix[:-1])
+            return []
+        if kind := folder_kind(files):
+            pass_over(kind, prefix or folder.name)
+            return []
+        if members and folder.parent:
+            folder.parent.shapes.append(folder.name)
+            folder.parent.has_scenes = True
+            used = {f"{folder.name}.txt", *(name.partition("/")[0] for name in members.names)}
+            for name in (files | links.keys()) - used:
+                pass_over("other entry of a scene", prefix + name)
+            return []
+        self.folders.append(folder)
+        if (labels := self._labels_file) and labels.name in files and labels.parent == trail[-1]:
+            files.remove(labels.name)
+            pass_over("labels file", prefix + labels.name)
+        if "velodyne" in links:
+            extras = _KITTI_EXTRAS & (files | links.keys())
+            folder.is_kitti = bool(extras) or folder.name.isdecimal()
+            for name in extras:
+                files.discard(name)
+                links.pop(name, None)
+                if name != "labels":
+                    pass_over("KITTI's other data", prefix + name)
+        self._sort_files(folder, files)
+
+        children = []
+        for name, is_link in links.items():
+            path = folder.path / name
+            real = path.resolve() if is_link else trail[-1] / name
+            if is_hidden(name):
+                pass_over("hidden", prefix + name)
+            elif is_link and any(above.is_relative_to(real) for above in trail):
+                pass_over("link loop", prefix + name)
+            else:
+                children.append((Folder(name, path, f"{prefix}{name}/", folder), (*trail, real)))
+        return children
+
+    def _sort_files(self, folder: Folder, files: set[str]) -> None:
+        plain, shapes = self._plain, folder.shapes
+        for name in files:
+            ending = name[name.rfind(".") :]
+            if ending in plain and name[0] not in ".~":
+                shapes.append(name)
+            elif kind := file_kind(folder.path, name):
+                self._listing.pass_over(kind, folder.prefix + name)
+                if kind in LISTS or kind in UNREAD_LISTS:
+                    folder.notes.append(name)
+            else:
+                shapes.append(name)
+                self.suffixes.add(suffix := suffix_of(name))
+                if suffix == ending.lower() and suffix not in ANY_TEXT:
+                    plain.add(ending)
+
+    def _drop_buffers(self) -> None:
+        """A glTF file's `.bin` is part of that file, and no scan."""
+        from pgitool.io.formats.gltf_document import buffer_files
+
+        buffers = {
+            os.path.normpath(buffer)
+            for folder in self.folders
+            for name in folder.shapes
+            if suffix_of(name) in (".gltf", ".glb")
+            for buffer in buffer_files(folder.path / name)
+        }
+        for folder in self.folders:
+            held = {
+                n
+                for n in folder.shapes
+                if suffix_of(n) == ".bin" and os.path.normpath(folder.path / n) in buffers
+            }
+            folder.shapes = [name for name in folder.shapes if name not in held]
+            for name in held:
+                self._listing.pass_over("glTF buffer", folder.prefix + name)
