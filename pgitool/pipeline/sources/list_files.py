@@ -48,7 +48,7 @@ class Table(NamedTuple):
         """Its rows that have a split. `names` shows which of the columns names the shapes."""
         header = self.header or Header()
         rows = self.rows
-        if not self.header and self.split and len(rows) == 1 and all(map(names.find, rows[0][1:2])):
+        if not self.header and self.split and len(rows) == 1 and _are_all_names(rows[0], names):
             rows = [[name] for name in rows[0]]
         if header.split is None and self.split is None:
             header = header._replace(split=split_column(rows))
@@ -154,6 +154,11 @@ def _record_table(records: list[dict[str, Any]], split: str | None, hints: Seque
 
 def _text(value: Any) -> str:
     return str(value).strip() if isinstance(value, str | int | float) else ""
+
+
+def _are_all_names(cells: Cells, names: Names) -> bool:
+    """Whether a list's only line has several names, and not one name and its label."""
+    return len(cells) > 1 and len(set(map(is_shape_name, cells))) == 1 and all(map(names.find, cells[:2]))
 
 
 def _name_columns(rows: list[Cells], header: Header, names: Names) -> list[slice]:

@@ -30,7 +30,11 @@ from pgitool.pipeline.sources.splits import (
 from pgitool.pipeline.sources.tables import is_shape_name
 from pgitool.pipeline.sources.tree import LISTS, UNREAD_LISTS, Folder, Tree
 
-_LIST_FOLDER = re.compile(r"split|^(file)?lists?$|^imagesets$|^meta(data)?$", re.IGNORECASE)
+_LIST_FOLDER = re.compile(
+    r"(?:(?:train|val|test|data|dataset|official|file)[-_ ]?)*(?:split|list)s?(?:[-_ ]?files|[-_ v\d]*)"
+    r"|imagesets|meta(?:data)?",
+    re.IGNORECASE,
+)
 # Words in the names of files that are about a split, and do not list it.
 _NOT_LISTS = {
     *("result", "results", "pred", "preds", "prediction", "predictions", "submission", "log", "logs", "loss"),
@@ -59,8 +63,9 @@ def lists_within(tree: Tree) -> Iterator[ListFile]:
         while scope.depth is None and scope.parent:
             scope = scope.parent
         between = folder.prefix[len(scope.prefix) :].split("/")[:-1]
-        # Per-shape files are too many to open, so away from the top only those named as lists are.
-        look_inside = (scope is tree.root or len(folder.shapes) > 1) and len(folder.notes) <= _FEW_FILES
+        # Per-shape files are too many to open, so among them only those named as lists are.
+        holds_several = scope is tree.root or len(scope.shapes) + len(scope.children) > 1
+        look_inside = holds_several and len(folder.notes) <= _FEW_FILES
         for name in _without_sidecars(folder):
             if found := _list_file(
                 folder.path / name, folder.prefix + name, scope.prefix, between, look_inside
@@ -78,7 +83,9 @@ def lists_beside(root: Path) -> Iterator[ListFile]:
         with suppress(OSError):
             files, folders = list_folder(folder)
             if len(between) < 2:
-                pending += [[*between, name] for name, _ in folders if between or _LIST_FOLDER.search(name)]
+                pending += [
+                    [*between, name] for name, _ in folders if between or _LIST_FOLDER.fullmatch(name)
+                ]
             for name in files:
                 if (between or MENTION.search(name) or name == "all.csv") and file_kind(
                     folder, name
@@ -96,7 +103,7 @@ def _without_sidecars(folder: Folder) -> list[str]:
 def _list_file(path: Path, name: str, scope: str, between: list[str], look_inside: bool) -> ListFile | None:
     """`between` has the names of the folders that lead from the shapes' folder to the file."""
     stem = without_extension(without_gz(path.name))
-    in_list_folder = any(map(_LIST_FOLDER.search, between))
+    in_list_folder = any(map(_LIST_FOLDER.fullmatch, between))
     if not (look_inside or in_list_folder or MENTION.search(stem)):
         return None
     words = words_of(stem)
