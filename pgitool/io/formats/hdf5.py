@@ -6,7 +6,6 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,15 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
-from pgitool.io.columns import COLOR_ARRAYS, NORMAL_ARRAYS, POINT_ARRAYS, as_table, table_cloud, unnamed_cloud
+from pgitool.io.columns import (
+    COLOR_ARRAYS,
+    NORMAL_ARRAYS,
+    POINT_ARRAYS,
+    as_table,
+    named_cloud,
+    table_names,
+    unnamed_cloud,
+)
 from pgitool.io.files import file_bytes, file_stamp, is_file, seekable
 from pgitool.io.limits import MAX_EXPANSION, MAX_FILE_BYTES, MAX_PACKED_SHAPES, check_limit
 from pgitool.io.names import composed
@@ -67,13 +74,10 @@ def build(arrays: list[np.ndarray], options: ReadOptions) -> Shape:
     table = as_table(arrays[0].copy())  # The block is read again.
     fields = {name: array[name].copy() for array in arrays[1:] for name in array.dtype.names or ()}
     normals, colors = fields.pop("normals", None), fields.pop("colors", None)
-    if normals is None and colors is None:
-        cloud = table_cloud(table, options)
-    else:
-        cloud = unnamed_cloud(table, normals, colors)
-    kept = slice(None) if cloud.listed is None else cloud.listed.rows
-    fields = {name: values.ravel()[kept] for name, values in fields.items() if values.size == len(table)}
-    return replace(cloud, fields=cloud.fields | fields)
+    fields = {name: values.ravel() for name, values in fields.items() if values.size == len(table)}
+    if options.columns:
+        return named_cloud(dict(zip(table_names(table, options), table.T, strict=True)) | fields)
+    return unnamed_cloud(table, normals, colors, fields)
 
 
 def _read_around(path: Path, item: int) -> tuple[range, list[np.ndarray]]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from pgitool.errors import ShapeError
-from pgitool.io.columns import POINT_LINE, position_columns
+from pgitool.io.columns import POINT_LINE, names_positions
 from pgitool.io.files import file_bytes, without_gz
 from pgitool.io.formats import find_format, suffix_of
 from pgitool.io.problems import impostor
@@ -21,7 +21,7 @@ _README = re.compile(r"(read_?me|licen[cs]e|copying|changelog|citation)(?![a-z])
 _KINDS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".tga", ".tif", ".tiff", ".webp", ".dds"), "image"),
     **dict.fromkeys((".zip", ".gz", ".tar", ".tgz", ".7z", ".rar", ".xz", ".bz2"), ARCHIVE),
-    **dict.fromkeys((".seg", ".labels", ".label", ".eseg"), "part labels"),
+    **dict.fromkeys((".seg", ".labels", ".label", ".eseg", ".seseg"), "part labels"),
     ".mtl": "material",
 }
 _HEAD = 8192
@@ -77,7 +77,7 @@ def _may_hold_points(path: Path, lines: int = 1) -> bool:
 def _lists_shapes(head: str) -> bool:
     """Whether a table with numbers has a row per shape, not per point, as ShapeNetCore's all.csv has."""
     rows = [cells for _, cells in cells_of("\n".join(head.split("\n", 4)[:4]))]
-    if not rows or position_columns(rows[0]):
+    if not rows or names_positions(rows[0]):
         return False
     if MENTION.search(head) and (header := header_of(rows[0])) and header.split is not None:
         return True
