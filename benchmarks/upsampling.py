@@ -79,7 +79,7 @@ def peer_scores(predicted, truth, mesh):
 
 
 def own_scores(predicted, truth, mesh):
-    return list(score_cloud(predicted, truth, TriangleTree(Surface(mesh)), units="source").values())
+    return list(score_cloud(predicted, truth, mesh, units="source").values())
 
 
 def speed(folder, meshes, method):

@@ -13,6 +13,7 @@ from pgitool.errors import PgiError
 from pgitool.geometry.frames import unit_planes
 from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.lanes import LANES, swap_lanes
+from pgitool.geometry.validate import ShapeLike, as_points
 
 ROUNDS = 44
 SWEEPS = 20  # a round
@@ -34,8 +35,9 @@ def require_room(count: int, side: int) -> None:
         )
 
 
-def grid_layout(points: np.ndarray, side: int | None = None, seed: int = 0) -> np.ndarray:
+def grid_layout(points: ShapeLike, side: int | None = None, seed: int = 0) -> np.ndarray:
     """A [side, side] image of rows of the [P, 3] `points`, in which every row appears at least once."""
+    points = as_points(points)
     planes, _ = unit_planes(points)
     tight = smallest_side(len(points))
     side = side or tight

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from pgitool.geometry.layout import grid_layout
+from pgitool.geometry.neighbours import tree_of
 
 LINKS = 24  # neighbours kept for each point, itself first
 SPACING_RANK = 16  # the neighbour whose distance measures the spacing
@@ -37,7 +37,7 @@ def link_points(points: np.ndarray) -> Graph:
     """Link two or more distinct [N, 3] points."""
     count, known = len(points), min(LINKS, len(points))
     rank = min(SPACING_RANK, known - 1)
-    tree = cKDTree(points, balanced_tree=False)
+    tree = tree_of(points)
     links = np.repeat(np.arange(count, dtype=np.int32)[:, None], LINKS, axis=1)
     spacing, closest = np.empty(count), np.empty(count)
     for start in range(0, count, QUERY_ROWS):

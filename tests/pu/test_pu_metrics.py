@@ -10,7 +10,7 @@ from pu_shapes import sphere, square
 from scipy.spatial.distance import cdist
 from toys import toy, write_mesh
 
-from pgitool import Mesh, PgiError, sample_shape
+from pgitool import Cloud, Mesh, PgiError, sample_shape
 from pgitool.geometry import distances
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.triangles import TriangleTree
@@ -57,11 +57,41 @@ def test_unevenness_has_its_known_values():
 def test_only_p2f_in_source_units_depends_on_the_size():
     def scores(size, units):
         floor = Mesh(np.array([[-9, -9, 0], [9, -9, 0], [0, 9, 0.0]]) * size, np.array([[0, 1, 2]]))
-        clouds = square(50, 1, height=0.25) * size, square(50) * size
-        return score_cloud(*clouds, TriangleTree(Surface(floor)), "p2f,cd,hd,emd,uniformity", units)
+        clouds = square(50, 1, height=0.05) * size, square(50) * size
+        return score_cloud(*clouds, floor, "p2f,cd,hd,emd,uniformity", units)
 
     assert scores(100, "radius") == pytest.approx(scores(1, "radius"), rel=1e-5)
-    assert scores(100, "source") == pytest.approx(scores(1, "radius") | {"p2f": 25}, rel=1e-5)
+    assert scores(100, "source") == pytest.approx(scores(1, "radius") | {"p2f": 5}, rel=1e-5)
+
+
+def test_score_cloud_takes_arrays_clouds_samples_and_meshes():
+    mesh = toy("box")
+    ours, truth = sample_shape(mesh, 200, seed=1), sample_shape(mesh, 200)
+    plain = score_cloud(ours.points, truth.points.tolist())
+    assert list(plain) == ["cd", "hd"]
+    assert score_cloud(Cloud(ours.points), truth) == plain
+    assert score_cloud(ours, mesh) == score_cloud(ours, truth, mesh) == pytest.approx(plain | {"p2f": 0})
+    with pytest.raises(PgiError, match="no faces"):
+        score_cloud(ours, truth, truth)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(25, 1000), (25, 0), (1e-3, 0), (1.3, 0), (1, 0.5)])
+def test_shapes_in_different_frames_are_refused(scale, shift):
+    mesh = toy("ball")
+    ours, truth = (sample_shape(mesh, 2000, seed=seed).points for seed in (0, 1))
+    with pytest.raises(PgiError, match="not in one frame"):
+        score_cloud(ours * scale + shift, truth)
+    with pytest.raises(PgiError, match="not in the truth's frame"):
+        score_cloud(ours, truth, Mesh(mesh.vertices * scale + shift, mesh.faces))
+    moved = score_cloud(ours * scale + shift, truth * scale + shift)
+    assert moved == pytest.approx(score_cloud(ours, truth), rel=1e-3)
+
+
+def test_a_poor_result_in_the_right_frame_is_scored():
+    ours, truth = (sample_shape(toy("ball"), 2000, seed=seed).points for seed in (0, 1))
+    noisy = np.random.default_rng(0).normal(ours, 0.1)
+    for poor in (np.vstack([ours, [[30, 0, 0]]]), ours[ours[:, 0] > 0], noisy):
+        assert score_cloud(poor, truth)["cd"] > 3 * score_cloud(ours, truth)["cd"]
 
 
 @pytest.fixture
@@ -86,7 +116,9 @@ def test_compare_matches_names_across_formats(folders, command):
 
 def test_no_score_is_flattered_in_silence(folders, command):
     write_mesh(Path("ours/box-mesh.ply"), toy("box"))
-    np.savetxt("ours/box.xyz", sphere(60))
+    np.savetxt("ours/box.xyz", np.load("truth/box.npy") * 25 + 1000)
+    assert "box: the clouds are not in one frame" in command("compare", "ours", "truth", code=1).stderr
+    np.savetxt("ours/box.xyz", np.load("truth/box.npy")[:60])
     assert "60 points against the truth's 100" in command("compare", "ours", "truth").stderr
     np.savetxt("ours/box.xyz", np.concatenate([sphere(60), np.full((40, 3), np.nan)]))
     assert "40 of its points are not finite" in command("compare", "ours", "truth", code=1).stderr

@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,18 +10,18 @@ import numpy as np
 
 from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Cloud, Mesh
-from pgitool.geometry.surface import Surface
-from pgitool.geometry.triangles import TriangleTree
-from pgitool.io.problems import blaming
+from pgitool.io.files import is_folder
+from pgitool.io.options import ReadOptions
 from pgitool.io.read import read_shape
-from pgitool.pipeline.jobs import worker_count
 from pgitool.report import Progress, log, silent
 from pgitool.settings import check_choice
 from pgitool.tasks.pu.files import MESH, named_shapes
-from pgitool.tasks.pu.scores import Scores, score_cloud
-from pgitool.tasks.pu.settings import UNITS, USUAL_METRICS, chosen_metrics
+from pgitool.tasks.pu.scores import Scores, metrics_for, score_cloud
+from pgitool.tasks.pu.settings import UNITS
+from pgitool.threads import prefetch, worker_count
 
 Place = str | os.PathLike[str]
+EVERY_POINT = ReadOptions(parts="none", keep_strays=True)  # a method answers for its strays too
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class _Shapes:
         self.files: dict[str, list[tuple[Path, int]]] = defaultdict(list)
         for name, file, item in named_shapes(self.place):
             self.files[name].append((file, item))
-        self.single = not self.place.is_dir() and len(self.files) == 1
+        self.single = not is_folder(self.place) and len(self.files) == 1
 
     def find(self, name: str) -> tuple[Path, int]:
         """The file called `name`. A file that was named by itself answers to any name."""
@@ -51,21 +50,19 @@ class _Shapes:
 
     def points(self, name: str) -> np.ndarray:
         file, item = self.find(name)
-        if not isinstance(shape := read_shape(file, item), Cloud):
+        if not isinstance(shape := read_shape(file, item, EVERY_POINT), Cloud):
             raise PgiError(f"{file}: is a mesh, not a cloud; meshes go after --meshes")
-        if shape.listed:
-            lost = shape.listed.size - len(shape.points)
+        if lost := shape.dropped.get("not finite"):
             raise PgiError(
-                f"{file}: {lost:,} of its points are not finite; a score without them would flatter"
+                f"{lost:,} of its points are not finite", "a score without them would flatter", file
             )
         return shape.points
 
-    def surface(self, name: str) -> TriangleTree:
+    def surface(self, name: str) -> Mesh:
         file, item = self.find(name)
-        if not isinstance(shape := read_shape(file, item), Mesh):
+        if not isinstance(shape := read_shape(file, item, EVERY_POINT), Mesh):
             raise PgiError(f"{file}: has no faces; --meshes needs the true surfaces")
-        with blaming(file):
-            return TriangleTree(Surface(shape))
+        return shape
 
 
 def compare(
@@ -85,10 +82,7 @@ def compare(
     check_choice("units", units, UNITS)
     if metrics is None and meshes is None:
         log.info("Leaving out P2F, which needs --meshes")
-        metrics = [name for name in USUAL_METRICS if name != "p2f"]
-    wanted = chosen_metrics(USUAL_METRICS if metrics is None else metrics)
-    if "p2f" in wanted and meshes is None:
-        raise PgiError("P2F needs the true surfaces; give --meshes, or leave out p2f")
+    wanted = metrics_for(metrics, meshes is not None)
     ours, theirs = _Shapes(predicted), _Shapes(truth)
     for name in list(ours.files):
         if name + MESH not in theirs.files:
@@ -121,8 +115,8 @@ def compare(
 
     result = Comparison(Scores(wanted), [])
     threads = 1 if "emd" in wanted else worker_count(workers)  # each EMD fills a large table
-    with progress("Comparing", len(names), "shapes") as advance, ThreadPoolExecutor(threads) as pool:
-        for name, found in zip(names, pool.map(score, names), strict=True):
+    with progress("Comparing", len(names), "shapes") as advance:
+        for name, found in zip(names, prefetch(score, names, threads), strict=True):
             if isinstance(found, str):
                 result.failed.append(found)
             else:

@@ -20,7 +20,7 @@ from pgitool.settings import MAX_SEED, check_choice, check_range
 from pgitool.store.store import Store, open_store
 from pgitool.tasks.pu.baselines import baselines
 from pgitool.tasks.pu.models import Method, load_upsampler
-from pgitool.tasks.pu.scores import Scores, score_cloud
+from pgitool.tasks.pu.scores import Scores, measure
 from pgitool.tasks.pu.settings import INPUTS, MAX_NOISE, UNITS, USUAL_METRICS, chosen_metrics
 from pgitool.tasks.pu.sources import Sources, source_rows
 from pgitool.tasks.pu.upsample import upsample_cloud
@@ -120,7 +120,7 @@ def _score_mesh(
     found = []
     for method in methods:
         dense = upsample_cloud(sparse, DENSE / SPARSE, method).points
-        scores = score_cloud(dense, truth, tree, metrics, units)
+        scores = measure(dense, truth, tree, metrics, units)
         if "p2f" in metrics:
             for name, points in ("p2f_new", dense[SPARSE * method.keeps_input :]), ("p2f_input", sparse):
                 scores[name] = float(point_to_surface(points, tree).mean() / unit)

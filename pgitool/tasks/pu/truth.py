@@ -1,8 +1,8 @@
 """The true surface of a training shape, be it a mesh or a dense cloud."""
 
 import numpy as np
-from scipy.spatial import cKDTree
 
+from pgitool.geometry.neighbours import tree_of
 from pgitool.geometry.shapes import Cloud, Mesh, Shape
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.triangles import TriangleTree
@@ -27,7 +27,7 @@ class Truth:
             self.size, self.most_points = len(shape.faces), MOST_POINTS
         else:
             points = np.random.default_rng(0).permutation(np.unique(shape.points, axis=0))[:MOST_POINTS]
-            self.shape, self._tree = Cloud(points), cKDTree(points)
+            self.shape, self._tree = Cloud(points), tree_of(points)
             self.size, self.most_points = len(points), len(points) // DENSER
 
     def nearest(self, points: np.ndarray) -> np.ndarray:
