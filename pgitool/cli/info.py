@@ -1,4 +1,7 @@
-"""The commands that inspect a store."""
+"""The commands that inspect a store or a file."""
+
+import shlex
+from typing import Any
 
 import click
 
@@ -7,25 +10,74 @@ from pgitool.cli import options
 from pgitool.cli.encode import describe_quality
 from pgitool.cli.output import print_json, print_table, progress, say, tell
 
-NAMES_SHOWN = 10  # of the shapes that one problem affects; --json lists them all
+NAMES_SHOWN = 10  # of a file's parts, or of the shapes that one problem affects; --json lists them all
 
 
 @click.command()
-@options.store
+@click.argument("store", metavar="[STORE|FILE]", required=False)
+@click.option("--item", type=click.IntRange(0), default=0, help="Which shape of a packed FILE.  [default: 0]")
+@click.option("--columns", metavar="x,y,z,...", help="Names for the columns of a FILE that has none.")
+@click.option("--parts", metavar="NAME", help="Where a FILE's part labels are, as for `sample`.")
 @options.as_json
-def info(store: str | None, as_json: bool) -> None:
-    """Describe a store: shapes, classes, splits and encodings.
+def info(store: str | None, item: int, columns: str | None, parts: str | None, as_json: bool) -> None:
+    """Describe a store, or a shape's file.
+
+    Of a store: shapes, classes, splits and encodings. Of a file: counts, bounds, fields and labels.
 
     \b
-    Example:
+    Examples:
       pgitool info out.zarr
+      pgitool info scan.laz
     """
-    from pgitool.store.inspect import info
+    from pgitool.tools.info import info
 
-    found = info(store)
+    found = info(store, item=item, columns=columns, parts=parts)
     if as_json:
         print_json(found)
-        return
+    elif "file" in found:
+        _print_file(found, item)
+    else:
+        _print_store(found)
+
+
+def _print_file(found: dict[str, Any], item: int) -> None:
+    counts = [name for name in ("points", "vertices", "faces") if name in found]
+    if found.get("triangles") != found.get("faces"):
+        counts.append("triangles")
+    which = f"{found['shapes']:,} shapes; item {item} is a " if found["shapes"] > 1 else "a "
+    sizes = ", ".join(f"{found[name]:,} {name}" for name in counts)
+    say(f"{found['file']}: {which}{found['kind']} of {sizes}")
+    for cause, count in found.get("dropped", {}).items():
+        say(f"Left out: {count:,} points, {cause}")
+    if found["attributes"]:
+        say(f"Has {', '.join(found['attributes'])}")
+    say(f"Up axis: {found['up']}, unless --up names another")
+    if parts := [f"{name} ({count:,})" for name, count in found["parts"].items()]:
+        source = f" from {found['parts_from']}" if found["parts_from"] else ""
+        say(f"Parts{source}: {', '.join(_first(parts))}")
+    if names := found["label_candidates"]:
+        say(f"Could be labels: {', '.join(names)}; use one with --parts {shlex.quote(names[0])}")
+    rows = [[*row[:1], "", "", *row[1:]] for row in zip("xyz", found["min"], found["max"], strict=True)]
+    rows += [[field[key] for key in ("name", "type", "per", "min", "max")] for field in found["fields"]]
+    say("")
+    print_table(
+        ["field", "type", "per", "min", "max"], [[*row[:3], *map(_number, row[3:])] for row in rows], 3
+    )
+
+
+def _number(value: float | None) -> str:
+    """Six digits, but thousandths at least, which map coordinates need."""
+    if value is None or isinstance(value, int):
+        return "" if value is None else str(value)
+    return f"{value:.3f}" if 1000 <= abs(value) < 1e15 else f"{value:.6g}"
+
+
+def _first(names: list[str]) -> list[str]:
+    more = len(names) - NAMES_SHOWN
+    return [*names[:NAMES_SHOWN], f"and {more} more, which --json lists"] if more > 0 else names
+
+
+def _print_store(found: dict[str, Any]) -> None:
     say(f"{found['store']}: format version {found['version']}, {found['bytes'] / 1e6:,.1f} MB")
     say(
         "{shapes} shapes in {rows} rows; {removed} removed".format(**found)
@@ -66,8 +118,7 @@ def verify(store: str | None, as_json: bool) -> None:
     else:
         for problem in problems:
             say(problem.what)
-            more = len(problem.shapes) - NAMES_SHOWN
-            for name in problem.shapes[:NAMES_SHOWN] + [f"and {more} more, which --json lists"] * (more > 0):
+            for name in _first(problem.shapes):
                 say(f"  {name}")
         if not problems:
             say("The store is whole.")

@@ -1,7 +1,7 @@
 """Running a library's parser in another process.
 
-Some C++ parsers crash on damaged files, print on standard output, or cannot share a process between threads.
-Apart, a crash fails one file and not the whole command. Processes are started when needed, and used again.
+On a damaged file a C++ parser may crash, print on standard output, or fill all memory.
+Apart, that fails one file and not the whole command. Processes are started when needed, and used again.
 """
 
 import atexit
@@ -14,28 +14,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from pgitool.io.limits import MAX_EXPANSION
 from pgitool.io.problems import damaged, decoding
 
 Result = TypeVar("Result")
 
 MOST_PROCESSES = 4  # Each takes about 100 MB.
+_SPARE_BYTES = 2**30  # A parser's memory for the smallest file.
 
 _slots = threading.Semaphore(MOST_PROCESSES)
 _idle: list[Any] = []
 
 
-def isolated(kind: str, parse: Callable[..., Result], *args: object) -> Result:
-    """`parse(*args)`, for a function of a module. Its failures are reported as by `decoding(kind)`."""
+def isolated(kind: str, parse: Callable[[bytes], Result], data: bytes) -> Result:
+    """`parse(data)`, for a function of a module. Its failures are reported as by `decoding(kind)`."""
     with _slots:
         process = _take()
         try:
-            pickle.dump((kind, parse, args), process.stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((kind, parse, data), process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             answer = pickle.load(process.stdout)
         except BaseException as error:
             _stop(process)
             if isinstance(error, OSError | EOFError | pickle.UnpicklingError):
-                raise damaged(f"is not valid {kind} or too large for memory: its parser crashed") from error
+                raise damaged(f"is not valid {kind}, or too large to decode: its parser crashed") from error
             raise
         _idle.append(process)
     if isinstance(answer, Exception):
@@ -69,19 +71,32 @@ def _stop_all() -> None:
         _stop(_idle.pop())
 
 
+def _limit_memory(size: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (size if most < 0 else min(size, most), most))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
 def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
         try:
-            kind, parse, args = pickle.load(sys.stdin.buffer)
+            kind, parse, data = pickle.load(sys.stdin.buffer)
+            _limit_memory(_SPARE_BYTES + MAX_EXPANSION * len(data))
             with decoding(kind):
-                answer = parse(*args)
+                answer = parse(data)
+        except MemoryError:
+            answer = damaged(f"is not valid {kind}, or too large to decode")
         except Exception as error:
             answer = error
+        _limit_memory(sys.maxsize)
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
-        answer = args = None
+        answer = data = None
 
 
 if __name__ == "__main__":

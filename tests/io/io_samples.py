@@ -98,7 +98,7 @@ def gltf_parts(vertices=VERTICES, indices=TRIANGLES, mode=4, extra=(), **changes
     root = {"asset": {"version": "2.0"}, "accessors": [], "bufferViews": []}
     buffer = b""
     for number, array in enumerate(arrays):
-        kind = {1: "SCALAR", 3: "VEC3", 4: "VEC4", 16: "MAT4"}[array.shape[1]]
+        kind = {1: "SCALAR", 2: "VEC2", 3: "VEC3", 4: "VEC4", 16: "MAT4"}[array.shape[1]]
         component = {"f": 5126, "u": 5123}[array.dtype.kind]
         root["accessors"].append(
             {"bufferView": number, "count": len(array), "type": kind, "componentType": component}

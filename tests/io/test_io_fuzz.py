@@ -1,18 +1,28 @@
 """A damaged file gives a valid shape or a ShapeError: no other error, no warning, and no crash."""
 
+import gzip
 import os
 import random
 import re
 
+import library_samples
 import numpy as np
 import pytest
-from io_samples import CLOUDS, MESHES, pcd
+from io_samples import CLOUDS, COLORS, MESHES, POINTS, pcd
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Mesh
 from pgitool.io.read import load_shape
 
 FILES = MESHES | CLOUDS | {"compressed.pcd": pcd("binary_compressed", repeats=5)}
+FILES |= library_samples.MESHES | library_samples.CLOUDS
+FILES |= {
+    "cloud.drc": library_samples.draco(POINTS, None, colors=COLORS),
+    "sweep.bin": library_samples.sweep().tobytes(),
+    "textured.glb": library_samples.textured_glb(),
+    "packed.ply.gz": gzip.compress(MESHES["little.ply"], mtime=0),
+    "shapes.zip": library_samples.zipped({"a.off": MESHES["polygons.off"], "b.off": b"x"}),
+}
 ROUNDS = int(os.environ.get("PGITOOL_FUZZ_ROUNDS", "100"))
 FIELDS = [
     b"",
@@ -49,11 +59,13 @@ def damage(data, chance):
 @pytest.mark.parametrize("name", FILES)
 def test_damaged_files(name, saved):
     chance = random.Random(name)
-    for _ in range(ROUNDS):
+    for _ in range(
+        ROUNDS // 10 if name.endswith(".step") else ROUNDS
+    ):  # Each crash of its parser takes 0.3 s.
         data = FILES[name]
         for _ in range(chance.randint(1, 3)):
             data = damage(data, chance)
-        path = saved(name, data)
+        path = saved(name, data) / ("a.off" if name.endswith(".zip") else "")
         try:
             shape, _ = load_shape(path)
         except ShapeError as error:

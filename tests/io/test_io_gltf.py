@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 from io_samples import AREA, NORMALS, POINTS, VERTICES, VOLUME, area, glb, gltf, gltf_parts, volume
+from library_samples import QUADRANTS, draco_glb, png, textured_glb
 from scipy.spatial.transform import Rotation
 
+from pgitool.geometry.colors import sampled_attributes
+from pgitool.geometry.sampling import sample_shape
 from pgitool.io.read import content_hash, load_shape
 
 
@@ -95,3 +98,50 @@ def test_buffers_outside_the_folder_are_refused(saved, refusal):
 )
 def test_refusals(changes, cause, refusal):
     assert cause in refusal("a.glb", glb(*gltf_parts(**changes)))
+
+
+def test_hidden_nodes_hide_their_children(read):
+    hidden = {"children": [2], "extensions": {"KHR_node_visibility": {"visible": False}}}
+    nodes = [{"mesh": 0, "children": [1]}, hidden, {"mesh": 0}]
+    required = ["KHR_node_visibility", "KHR_materials_unlit"]
+    assert area(read("a.glb", glb(*gltf_parts(nodes=nodes, extensionsRequired=required)))) == pytest.approx(
+        AREA
+    )
+
+
+def test_colours_are_linear(read):
+    paint = {"pbrMetallicRoughness": {"baseColorFactor": [1, 0.5, 0.001, 1]}}
+    root, buffer = gltf_parts(extra=[np.full((16, 4), 0.214, "f4")], materials=[paint])
+    primitive = root["meshes"][0]["primitives"][0]
+    assert read("a.glb", glb(root, buffer)).colors is None
+    primitive["material"] = 0
+    assert (read("a.glb", glb(root, buffer)).colors == (255, 188, 3)).all()
+    primitive["attributes"]["COLOR_0"] = 2
+    assert (read("a.glb", glb(root, buffer)).colors == (127, 92, 1)).all()
+    assert (read("a.glb", draco_glb(colors=np.full((16, 3), 55, "u1"))).colors == 128).all()
+
+
+@pytest.mark.parametrize(
+    ("transform", "quadrants"),
+    [
+        ({}, QUADRANTS),
+        ({"offset": [0.5, 0]}, QUADRANTS[:, ::-1]),
+        ({"scale": [1, -1]}, QUADRANTS[::-1]),
+        ({"rotation": np.pi / 2, "offset": [0, 1]}, QUADRANTS[::-1].transpose(1, 0, 2)),
+    ],
+)
+def test_textures_start_at_the_top_left(transform, quadrants, read):
+    use = {"extensions": {"KHR_texture_transform": transform}}
+    mesh = read("a.glb", textured_glb(use=use, nodes=[{"mesh": 0, "scale": [1, 1, -1]}]))
+    sample = sample_shape(mesh, 256)
+    inside = (np.abs(sample.points[:, :2] % 1.5 - 0.75) < 0.7).all(axis=1)
+    across, down = (sample.points[inside, :2] // 1.5).astype(int).T
+    np.testing.assert_array_equal(sampled_attributes(mesh, sample)[0][inside], quadrants[down, across])
+
+
+def test_a_missing_or_distant_image_costs_only_the_colours(read, saved):
+    saved("elsewhere.png", png())
+    saved("set/images/a.png", png())
+    assert read("set/models/a.glb", textured_glb("../images/a.png")).textures.images[0].data == png()
+    for uri in ("gone.png", "../../elsewhere.png"):
+        assert read("set/models/a.glb", textured_glb(uri)).textures is None

@@ -3,30 +3,38 @@
 from pathlib import Path
 from typing import Any
 
-import DracoPy
-from DracoPy import AttributeType
+import numpy as np
 
 from pgitool.geometry.shapes import Shape
 from pgitool.io.assembly import array_shape
+from pgitool.io.isolated import isolated
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import decoding
 
+Decoded = tuple[list[dict[str, Any]], np.ndarray | None]  # DracoPy's attributes, and the faces if any
+
+_POSITION, _NORMAL, _COLOR, _GENERIC = 0, 1, 2, 4
+
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+    attributes, faces = decode(data)
+    by_type = {found["attribute_type"]: found["data"] for found in reversed(attributes)}
+    generic = {
+        found["name"] or f"attribute_{found['unique_id']}": found["data"]
+        for found in attributes
+        if found["attribute_type"] == _GENERIC
+    }
     with decoding("Draco data"):
-        decoded = decode(data)
-        by_type = {found["attribute_type"]: found["data"] for found in reversed(decoded.attributes)}
-        generic = {
-            found["name"] or f"attribute_{found['unique_id']}": found["data"]
-            for found in decoded.attributes
-            if found["attribute_type"] == AttributeType.GENERIC
-        }
-        points, normals = by_type[AttributeType.POSITION], by_type.get(AttributeType.NORMAL)
-        faces = getattr(decoded, "faces", None)
-        return array_shape(
-            points.reshape(len(points), 3), faces, None, normals, by_type.get(AttributeType.COLOR), generic
-        )
+        points = by_type[_POSITION].reshape(len(by_type[_POSITION]), 3)
+        return array_shape(points, faces, None, by_type.get(_NORMAL), by_type.get(_COLOR), generic)
 
 
-def decode(data: bytes) -> Any:
-    return DracoPy.decode(data)
+def decode(data: bytes) -> Decoded:
+    return isolated("Draco data", _decoded, data)
+
+
+def _decoded(data: bytes) -> Decoded:
+    import DracoPy
+
+    found = DracoPy.decode(data)
+    return found.attributes, getattr(found, "faces", None)

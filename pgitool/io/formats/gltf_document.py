@@ -11,6 +11,7 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.io.files import file_bytes, linked_bytes, linked_path
+from pgitool.io.formats import draco
 from pgitool.io.limits import MAX_EXPANSION, MAX_POINTS, check_limit
 from pgitool.io.problems import check_complete, damaged, decoding
 
@@ -35,7 +36,7 @@ class Document:
         if str(self.root.get("asset", {}).get("version", "2")).partition(".")[0] != "2":
             raise ShapeError("is not glTF version 2; export it as glTF 2.0")
         self._buffers: dict[int, bytes] = {}
-        self._draco: dict[int, Any] = {}  # by buffer view
+        self._draco: dict[int, draco.Decoded] = {}  # by buffer view
         self._unpacked: dict[int, np.ndarray] = {}  # by accessor
 
     def item(self, kind: str, index: int) -> Json:
@@ -61,17 +62,15 @@ class Document:
         self._unpacked = {}
         if not (packed := primitive.get("extensions", {}).get(DRACO)):
             return
-        from pgitool.io.formats import draco
-
         view = packed["bufferView"]
         if view not in self._draco:
             self._draco[view] = draco.decode(self._view_bytes(view))
-        decoded = self._draco[view]
-        arrays = {found["unique_id"]: found["data"] for found in decoded.attributes}
+        attributes, faces = self._draco[view]
+        arrays = {found["unique_id"]: found["data"] for found in attributes}
         for name, number in packed["attributes"].items():
             self._unpacked[primitive["attributes"][name]] = arrays[number]
-        if "indices" in primitive and hasattr(decoded, "faces"):
-            self._unpacked[primitive["indices"]] = decoded.faces.reshape(-1, 1)
+        if "indices" in primitive and faces is not None:
+            self._unpacked[primitive["indices"]] = faces.reshape(-1, 1)
 
     def image(self, index: int) -> bytes:
         image = self.item("images", index)

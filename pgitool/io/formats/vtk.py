@@ -12,23 +12,16 @@ from pgitool.geometry.shapes import Fields, Mesh, Shape
 from pgitool.io.assembly import array_fields, array_shape
 from pgitool.io.checks import color_bytes
 from pgitool.io.isolated import isolated
-from pgitool.io.limits import MAX_EXPANSION, MAX_FACES, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import damaged
 from pgitool.io.unicode import as_utf8
 
 _HEAD = 4096
-_COUNTS = re.compile(rb'(?:NumberOf(?:Points|Verts|Lines|Strips|Polys|Cells)\s*=\s*["\']|\nPOINTS)\s*(\d+)')
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    data = as_utf8(data)
-    for count in map(int, _COUNTS.findall(data, 0, _HEAD)):
-        check_limit(count, min(MAX_POINTS, MAX_FACES), "points or cells")
-        if count > len(data) * MAX_EXPANSION:
-            raise damaged(f"declares {count:,} points or cells, which is more than the file holds")
     points, corners, sizes, (normals, colors, arrays), (_, face_colors, face_arrays) = isolated(
-        "VTK", _arrays, data
+        "VTK", _arrays, as_utf8(data)
     )
     shape = array_shape(points, corners, sizes, normals, colors, arrays)
     if not isinstance(shape, Mesh):
