@@ -62,6 +62,7 @@ def test_e57_scans_are_posed_and_keep_their_fields(read):
         "sphericalElevation": np.arcsin(POINTS[:, 2] / reach),
         "intensity": reach / 7,
     }
+    second |= {name: values for name, values in first.items() if name.startswith("nor:")}
     cloud, kept = read("a.e57", samples.e57(first, second)), state == 0
     np.testing.assert_allclose(
         cloud.points, np.r_[TURN.apply(POINTS[kept]) + SHIFT, POINTS], rtol=0, atol=1e-8
@@ -155,8 +156,8 @@ def test_collada_scenes(read, refusal, saved):
     assert (area(mesh), volume(mesh)) == pytest.approx((5 * AREA, 9 * VOLUME))
     assert mesh.vertices.max(axis=0).tolist() == [3, 6, 12]
     assert list(mesh.value_names["groups"].values()) == ["part", "b"]
-    assert "lacks a part" in refusal("a.dae", samples.dae(nodes))
-    assert "lacks a part" in refusal("a.dae", samples.dae(nodes.replace("#shape", "#gone"), library))
+    assert "part" in refusal("a.dae", samples.dae(nodes))
+    assert "gone" in refusal("a.dae", samples.dae(nodes.replace("#shape", "#gone"), library))
     assert default_up(saved("a.dae", samples.dae())) == "y"
     assert default_up(saved("a.dae", samples.dae(asset="<up_axis>Z_UP</up_axis>"))) == "z"
 

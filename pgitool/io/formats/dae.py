@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import collada
 import numpy as np
 
 from pgitool.errors import ShapeError
@@ -24,7 +25,21 @@ from pgitool.io.problems import damaged, decoding
 from pgitool.io.unicode import as_utf8
 
 _HEAD = 2**16
+_UNNEEDED = ("library_lights", "instance_light", "library_cameras", "instance_camera", "lines", "linestrips")
 _UP_AXIS = re.compile(rb"<up_axis>\s*([XYZ])_UP")
+
+
+class _Document(collada.Collada):
+    """Forgives faults in materials, which are loaded first, but none that would cost a surface."""
+
+    def _loadGeometry(self) -> None:
+        self.maskedErrors: list[type] = []
+        if self.xmlnode.find(f".//{self.tag('ph')}") is not None:  # pycollada leaves them out.
+            raise ShapeError("has polygons with holes, which are not read", "export it as triangles")
+        for node in list(self.xmlnode.iter(*map(self.tag, _UNNEEDED), self.tag("instance_material"))):
+            if node.get("target", "#")[1:] not in self.materials:
+                node.getparent().remove(node)
+        super()._loadGeometry()
 
 
 def up_axis(path: Path) -> str:
@@ -35,36 +50,22 @@ def up_axis(path: Path) -> str:
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    import collada
-
     @cache
     def texture(name: str) -> Texture | None:
         with suppress(ShapeError):  # Models often come without their images.
             return Texture(linked_bytes(path, unquote(name), "texture"))
         return None
 
-    class Document(collada.Collada):
-        """Faults in materials, lights and the like are common, and harm no surface."""
-
-        def _loadGeometry(self) -> None:
-            self.maskedErrors = []
-            super()._loadGeometry()
-            self.ignoreErrors(collada.DaeError)
-
     with decoding("COLLADA"), np.errstate(all="ignore"):  # What is not finite is refused.
         if zipfile.is_zipfile(io.BytesIO(data)):  # pycollada would unpack it without limit.
             raise ShapeError("is a zip, not a COLLADA file", "give it the extension .zip")
-        document = Document(io.BytesIO(data), ignore=[collada.DaeError])
-        if lost := [
-            error for error in document.errors if re.search(r"(?i)\b(geometry|node|scene)", str(error))
-        ]:
-            raise damaged(f"lacks a part of its scene ({str(lost[0])[:120]})")
+        document = _Document(io.BytesIO(data), ignore=[collada.DaeError])
         pieces = []
         for (instance, group), matrices in _placements(document).items():
             geometry, bind = _geometry(instance)
             materials = {material.symbol: material.target for material in getattr(instance, "materials", ())}
             for primitive in geometry.primitives:
-                if len(primitive) and not isinstance(primitive, collada.lineset.LineSet):
+                if len(primitive):
                     material = materials.get(primitive.material)
                     diffuse = material.effect.diffuse if material else None
                     image = (

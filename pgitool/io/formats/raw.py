@@ -12,7 +12,7 @@ from pgitool.io.options import ReadOptions
 _KITTI = ("x", "y", "z", "intensity")
 _NUSCENES = (*_KITTI, "ring")
 _SCANOBJECTNN = ("x", "y", "z", "nx", "ny", "nz", "red", "green", "blue", "instance", "class")
-_SAMPLE = 512
+_SAMPLE = 256  # blocks of six rows
 _FEWEST = 24  # The values of fewer rows say nothing of their layout.
 _REACH = 1e7  # Other data, read as float32, soon exceeds this.
 
@@ -56,9 +56,11 @@ def _fits(table: np.ndarray) -> bool:
     Cut at the wrong width, a column holds a mix of the true ones. So the last columns must be what the
     positions are not, and every second or third row must look like the others.
     """
-    step = 6 * (len(table) // (6 * _SAMPLE)) + 1
+    blocks = table[: len(table) // 6 * 6].reshape(-1, 6, table.shape[1])
+    if len(blocks) > _SAMPLE:  # At random, since any fixed step might be a multiple of the true width.
+        blocks = blocks[np.random.default_rng(0).integers(len(blocks), size=_SAMPLE)]
     with np.errstate(invalid="ignore"):
-        rows = table[::step][: 6 * (len(table[::step]) // 6)].T.astype(np.float64, order="C")
+        rows = blocks.reshape(-1, table.shape[1]).T.astype(np.float64, order="C")
     rows[:, ~np.isfinite(rows).all(axis=0)] = 0
     if rows.shape[1] < _FEWEST or np.abs(rows).max() > _REACH or rows[3:].min() < 0:
         return False
