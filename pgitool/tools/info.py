@@ -49,7 +49,7 @@ def _is_shape(path: Path) -> bool:
 def _file_info(path: Path, item: int, options: ReadOptions) -> dict[str, Any]:
     shape, known = read_shape(path, item, options), find_format(path.name)
     packed = known is not None and known.packed
-    label_file = None if packed or options.parts else find_label_file(path)
+    label_file = None if packed else find_label_file(path, options)
     labels = read_labels_of(shape, label_file)
     found = {"file": str(path), "shapes": len(known.load().contents(path)) if known and packed else 1}
     if isinstance(shape, Mesh):

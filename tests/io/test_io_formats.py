@@ -166,7 +166,8 @@ def test_collada_materials(read, saved):
     node = """<node id="a"><instance_geometry url="#shape"><bind_material><technique_common>
         <instance_material symbol="paint" target="#red"/></technique_common></bind_material>
         </instance_geometry></node>"""
-    library = """<library_images><image id="image"><init_from>my%20image.png</init_from></image></library_images>
+    library = """<library_images>
+        <image id="image"><init_from>my%20image.png</init_from></image></library_images>
         <library_effects><effect id="look"><profile_COMMON>
         <newparam sid="s"><surface type="2D"><init_from>image</init_from></surface></newparam>
         <newparam sid="t"><sampler2D><source>s</source></sampler2D></newparam>
