@@ -124,7 +124,8 @@ class EncodeJob:
         return False
 
     def commit(self, space: Workspace) -> int:
-        space.table.write_shard(self.shard, self.data, self.kept)
+        if not self.kept.all():
+            space.table.write_shard(self.shard, self.data, self.kept)
         return len(self.todo)
 
     def _encode(self, encoder: Encoder, rows: np.ndarray) -> int:

@@ -1,30 +1,36 @@
 """Which row of a store each shape of the sources belongs in."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pgitool.errors import ShapeError, StoreError
-from pgitool.io.read import content_hash, default_up
+from pgitool.errors import StoreError
+from pgitool.io.files import is_folder
+from pgitool.io.options import ReadOptions
+from pgitool.io.read import default_up
+from pgitool.pipeline.missing import Missing, hash_of, refuse_loss
 from pgitool.pipeline.sources.folders import Entry, Listing
+from pgitool.pipeline.splits import split_by_content
 from pgitool.report import log
 from pgitool.settings import AXES, SPLITS
-from pgitool.store.format import IDENTITY, NONE, TEST, TRAIN, VAL
+from pgitool.store.format import IDENTITY, NONE, READING, TRAIN, Status
 from pgitool.store.location import Location, each, places, whereabouts
-from pgitool.store.store import Store
+from pgitool.store.store import Store, source_option
 from pgitool.store.table import Table
 
 Item = TypeVar("Item")
 
 PROBES = 8  # files hashed to recognise a source: one that has moved, or on another machine
-UNWANTED, NAMELESS = -1, -2  # a row that no file needs, and one that has no identity either
+# In place of a slot: a row that is left as it is, one that is to be removed, and one that has no identity.
+KEPT, REMOVED, NAMELESS = -1, -2, -3
 
 
 class Identity(NamedTuple):
@@ -32,6 +38,10 @@ class Identity(NamedTuple):
     source: int
     item: int
     draw: int
+
+
+Held = tuple[Identity | None, bool, int]
+"""A row as the store has it: its identity, whether it is good, and its split."""
 
 
 class Wanted(NamedTuple):
@@ -42,6 +52,7 @@ class Wanted(NamedTuple):
     label: int
     split: int | None
     up: int
+    options: ReadOptions
 
 
 @dataclass(frozen=True)
@@ -50,11 +61,17 @@ class Source:
     listing: Listing
     up: str | None
     labels: Path | None
+    options: ReadOptions
 
     def record(self, store: Location) -> dict[str, Any]:
         """Its entry in the store's `sources`."""
-        options = {"up": self.up, "labels": self.labels and str(self.labels.resolve())}
-        return {**whereabouts(self.path, store), "folder": self.path.is_dir(), **options}
+        options = {
+            "up": self.up,
+            "labels": self.labels and str(self.labels.resolve()),
+            **asdict(self.options),
+        }
+        options["columns"] = self.options.columns and list(self.options.columns)
+        return {**whereabouts(self.path, store), "folder": self.listing.root == self.path, **options}
 
 
 class Order(NamedTuple):
@@ -63,14 +80,9 @@ class Order(NamedTuple):
     shard: int
     identities: list[Identity | None]  # None: the row's identity is lost, and no file needs the row
     wanted: list[Wanted | None]
-    sources: set[int]  # those of its rows that this command names; the rows of others stay as they are
+    removed: set[int]  # of the rows that no file is wanted in; the others stay as they are
     base: Path  # the folder that relative roots start from
-
-
-def split_by_content(content: str) -> int:
-    """70 / 10 / 20 by hash, so that identical files stay together and no file's split depends on another."""
-    share = int(content[:12], 16) / 16**12
-    return TRAIN if share < 0.7 else VAL if share < 0.8 else TEST
+    prune: bool
 
 
 def spread(items: list[Item]) -> list[Item]:
@@ -90,8 +102,8 @@ class Plan:
     are made for one shard at a time.
     """
 
-    def __init__(self, store: Store, sources: list[Source], header: dict[str, Any]) -> None:
-        self.table, self.sources, self.base = store.shapes, sources, Path.cwd()
+    def __init__(self, store: Store, sources: list[Source], header: dict[str, Any], prune: bool) -> None:
+        self.table, self.sources, self.base, self.missing = store.shapes, sources, Path.cwd(), Missing(prune)
         self.numbers = _register(store, sources, header["sources"])
         self.places = {number: place for place, number in enumerate(self.numbers)}
         labels = {e.label for source in sources for e in source.listing.entries if e.label is not None}
@@ -101,9 +113,12 @@ class Plan:
 
         self.first_entry = [0, *accumulate(len(source.listing.entries) for source in sources)]
         draws = np.ones(self.first_entry[-1], np.int64)
+        listed = (e.name for source in sources for e in source.listing.entries if self.table.rows)
+        self.respelled = {
+            storable(name): name for name in listed if not name.isascii() and storable(name) != name
+        }
         if store.sampling.draws > 1:
-            training = (self._for_training(s, entry) for s in sources for entry in s.listing.entries)
-            draws[np.fromiter(training, bool)] = store.sampling.draws
+            draws[np.fromiter(self._for_training(), bool)] = store.sampling.draws
         self.first_slot = np.r_[0, draws.cumsum()]
         self.total = int(self.first_slot[-1])
 
@@ -121,12 +136,13 @@ class Plan:
     def orders(self) -> Iterator[Order]:
         for shard, start in enumerate(range(0, len(self.slots), self.table.shard_rows)):
             slots = self.slots[start : start + self.table.shard_rows]
-            held = _identities(self.table, shard) if UNWANTED in slots else []
+            held = _held(self.table, shard) if KEPT in slots or REMOVED in slots else []
             entries = np.searchsorted(self.first_slot, slots, "right") - 1
             draws = slots - self.first_slot[entries]
-            order = Order(shard, [], [], set(), self.base)
+            removed = set(np.flatnonzero(slots == REMOVED).tolist())
+            order = Order(shard, [], [], removed, self.base, self.missing.prune)
             for row, (slot, at, draw) in enumerate(np.column_stack([slots, entries, draws]).tolist()):
-                identity, want = held[row] if slot == UNWANTED else None, None
+                identity, want = held[row][0] if slot in (KEPT, REMOVED) else None, None
                 if slot >= 0:
                     place = bisect_right(self.first_entry, at) - 1
                     entry = self.sources[place].listing.entries[at - self.first_entry[place]]
@@ -134,45 +150,79 @@ class Plan:
                     want = self._wanted(self.sources[place], entry)
                 order.identities.append(identity)
                 order.wanted.append(want)
-                if identity and identity.source in self.places:
-                    order.sources.add(identity.source)
             yield order
 
     def _wanted(self, source: Source, entry: Entry) -> Wanted:
         split = None if entry.split is None else SPLITS.index(entry.split)
-        up = AXES.index(source.up or default_up(entry.name))
-        return Wanted(source.listing.root, entry.name, self.labels[entry.label], split, up)
+        up = AXES.index(source.up or default_up(source.listing.root / entry.name))
+        return Wanted(source.listing.root, entry.name, self.labels[entry.label], split, up, source.options)
 
-    def _for_training(self, source: Source, entry: Entry) -> bool:
-        if entry.split is not None or entry.label is None:
-            return entry.split in (SPLITS[TRAIN], None)
-        try:
-            return split_by_content(content_hash(source.listing.root / entry.name, entry.item)) == TRAIN
-        except ShapeError:
-            return False  # its one row will record why
+    def _rows(self) -> Iterator[Held]:
+        return chain.from_iterable(each(self.table.root, partial(_held, self.table), self.table.shards))
+
+    def _for_training(self) -> Iterator[bool]:
+        """For each entry, whether it is to have every draw: by its given, stored or likely split."""
+        stored = np.full(self.first_entry[-1], NONE, np.int8)
+        for identity, _, split in self._rows():
+            if identity and not identity.draw and (at := self._entry(identity)) is not None:
+                stored[at] = split
+        entries = (
+            (source.listing.root, entry) for source in self.sources for entry in source.listing.entries
+        )
+        for (root, entry), split in zip(entries, stored.tolist(), strict=True):
+            if entry.split is not None or entry.label is None:
+                yield entry.split in (SPLITS[TRAIN], None)
+            elif split == NONE and (content := hash_of(root / entry.name, entry.item)):
+                yield split_by_content(content) == TRAIN
+            else:
+                yield split == TRAIN
 
     def _held_slots(self, unplaced: np.ndarray) -> Iterator[int]:
         """The slot of each row that the store has, which is then struck from `unplaced`."""
-        listed = (e.name for source in self.sources for e in source.listing.entries if self.table.rows)
-        respelled = {storable(name): name for name in listed if not name.isascii() and storable(name) != name}
-        for identities in each(self.table.root, partial(_identities, self.table), self.table.shards):
-            for identity in identities:
-                slot = NAMELESS if identity is None else self._slot(identity)
-                if slot == UNWANTED and identity and identity.name in respelled:
-                    slot = self._slot(identity._replace(name=respelled[identity.name]))
-                if slot >= 0 and unplaced[slot]:
-                    unplaced[slot] = False
-                elif slot >= 0:  # an earlier row has it
-                    slot = NAMELESS
-                yield slot
+        shapes, gone = Counter[int](), Counter[int]()  # by the source's place
+        for identity, good, _ in self._rows():
+            if identity is None or (place := self.places.get(identity.source)) is None:
+                yield KEPT if identity else NAMELESS
+                continue
+            counted, at = good and not identity.draw, self._entry(identity)
+            shapes[place] += counted
+            if (
+                at is not None
+                and (slot := int(self.first_slot[at]) + identity.draw) < self.first_slot[at + 1]
+            ):
+                yield slot if unplaced[slot] else NAMELESS  # an earlier row has it
+                unplaced[slot] = False
+            elif good and self.missing.hides(
+                self.sources[place].listing.root, identity.name, identity.item, counted
+            ):
+                yield KEPT
+            else:
+                gone[place] += counted
+                yield REMOVED
+        for place, count in gone.items():
+            if not self.missing.prune:
+                refuse_loss(self.sources[place].path, count, shapes[place])
 
-    def _slot(self, identity: Identity) -> int:
-        place = self.places.get(identity.source)
-        if place is None or (at := _find(self.sources[place], identity.name, identity.item)) is None:
-            return UNWANTED
-        at += self.first_entry[place]
-        slot = int(self.first_slot[at]) + identity.draw
-        return slot if slot < self.first_slot[at + 1] else UNWANTED
+    def _entry(self, identity: Identity) -> int | None:
+        """The place of a row's shape among the entries of all sources."""
+        if (place := self.places.get(identity.source)) is None:
+            return None
+        at = _find(self.sources[place], identity.name, identity.item)
+        if at is None and identity.name in self.respelled:
+            at = _find(self.sources[place], self.respelled[identity.name], identity.item)
+        return None if at is None else at + self.first_entry[place]
+
+
+def refuse_hidden_shapes(store: Store, sources: list[Source]) -> None:
+    """Before `store` is replaced: it may hold the only points at hand of shapes that are out of reach."""
+    missing, named = Missing(prune=False), {source.path.resolve(): source.listing.root for source in sources}
+    roots = [named.get(store.source_path(n).resolve()) for n in range(len(store.header["sources"]))]
+    for shard in store.shapes.shards:
+        for identity, good, _ in _held(store.shapes, shard):
+            if identity and good and not identity.draw and (root := roots[identity.source]):
+                missing.hides(root, identity.name, 0, counted=True)
+    if causes := missing.messages():
+        raise StoreError(f"{causes[0]}, so {store.path} is kept as it was", "bring them back, or add --prune")
 
 
 def _find(source: Source, name: str, item: int) -> int | None:
@@ -182,14 +232,15 @@ def _find(source: Source, name: str, item: int) -> int | None:
     return at if at < len(entries) and entries[at][:2] == (name, item) else None
 
 
-def _identities(table: Table, shard: int) -> list[Identity | None]:
-    """Each row's identity, read without the seals: no writer changes it, and no fill value is a valid one."""
-    columns = []
-    for name in IDENTITY:
-        if (column := table.arrays[name].read(shard, table.size(shard))) is None:
-            return [None] * table.size(shard)
-        columns.append(column.tolist())
-    return [found if found.name and min(found[1:]) >= 0 else None for found in map(Identity, *columns)]
+def _held(table: Table, shard: int) -> list[Held]:
+    """Read without the seals: no writer changes a row's identity, and no fill value is a valid one."""
+    size = table.size(shard)
+    found = {name: table.peek(shard, name) for name in (*IDENTITY, "status", "split", "former_split")}
+    rows = table.blank(size, found) | {name: values for name, values in found.items() if values is not None}
+    identities = map(Identity, *(rows[name].tolist() for name in IDENTITY))
+    valid = [row if row.name and min(row[1:]) >= 0 else None for row in identities]
+    splits = np.maximum(rows["split"], rows["former_split"])
+    return list(zip(valid, (rows["status"] == Status.GOOD).tolist(), splits.tolist(), strict=True))
 
 
 def _refuse_nameless_rows(store: Store, nameless: np.ndarray) -> None:
@@ -224,7 +275,7 @@ def _register(store: Store, sources: list[Source], records: list[dict[str, Any]]
             _refuse_nesting(store, source, known)
             number = len(records)
             records.append(record)
-        _refuse_other_options(store, source, records[number])
+        _refuse_other_options(store, source, records[number], record)
         records[number] = record
         numbers[number] = None
     return list(numbers)
@@ -233,7 +284,7 @@ def _register(store: Store, sources: list[Source], records: list[dict[str, Any]]
 def _refuse_nesting(store: Store, source: Source, known: dict[Path, int]) -> None:
     real = source.path.resolve()
     outer = next((parent for parent in real.parents if parent in known), None)
-    inner = next((place for place in known if real in place.parents), None) if real.is_dir() else None
+    inner = next((place for place in known if real in place.parents), None) if is_folder(real) else None
     if (other := outer or inner) and other.exists():
         raise StoreError(
             f"{store.path} holds {other}, so {source.path} would add the same files again; "
@@ -241,11 +292,13 @@ def _refuse_nesting(store: Store, source: Source, known: dict[Path, int]) -> Non
         )
 
 
-def _refuse_other_options(store: Store, source: Source, before: dict[str, Any]) -> None:
+def _refuse_other_options(
+    store: Store, source: Source, before: dict[str, Any], record: dict[str, Any]
+) -> None:
     if before["up"] != source.up:
         differs = f"with --up {before['up']}" if before["up"] else "without --up"
-    elif before["labels"] and not source.labels:
-        differs = f"with --labels {before['labels']}"
+    elif dropped := [key for key in ("labels", *READING) if before.get(key) and not record[key]]:
+        differs = "with " + " ".join(source_option(key, before[key]) for key in dropped)
     else:
         return
     raise StoreError(
@@ -265,8 +318,6 @@ def _has_moved(store: Store, number: int, source: Source) -> bool:
             listed = [row for row in found if _find(source, row[0], 0) is not None]
             held, shared = held + int(own.sum()), shared + len(listed)
             candidates += spread(listed)
-    probes, same = spread(candidates), 0
-    for name, item, content in probes:
-        with suppress(ShapeError):
-            same += content == content_hash(source.listing.root / name, item)
+    probes = spread(candidates)
+    same = sum(content == hash_of(source.listing.root / name, item) for name, item, content in probes)
     return 2 * shared > held and 2 * same > len(probes)

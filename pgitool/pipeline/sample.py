@@ -2,24 +2,30 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from pgitool.errors import PgiError, ShapeError
+from pgitool.errors import PgiError, StoreError
 from pgitool.files import Files, as_paths
-from pgitool.io.read import READERS, content_hash
-from pgitool.pipeline.plan import Plan, Source, spread
+from pgitool.io.files import is_file, is_folder
+from pgitool.io.options import ReadOptions
+from pgitool.pipeline.missing import hash_of
+from pgitool.pipeline.plan import Plan, Source, refuse_hidden_shapes, spread
 from pgitool.pipeline.runners.base import Runner, Workspace
 from pgitool.pipeline.runners.cluster import connect
 from pgitool.pipeline.runners.processes import Processes
-from pgitool.pipeline.sample_job import SampleJob
+from pgitool.pipeline.sample_job import SampleJob, Tally
 from pgitool.pipeline.sources.folders import discover, read_labels
+from pgitool.pipeline.splits import settle
 from pgitool.report import Progress, log, silent
 from pgitool.settings import AXES, Sampling, check_choice
+from pgitool.store.format import READING
 from pgitool.store.location import URL, Location, Named, locate
+from pgitool.store.store import Store
 from pgitool.store.writing import building, save_header
 from pgitool.threads import worker_count
 
@@ -31,11 +37,17 @@ class SampleReport:
     sampled: int
     unchanged: int
     relabelled: int
-    failed: list[str]  # one message a shape, naming its file and the cause
+    failed: list[str]  # one message per shape, naming its file and the cause
     removed: int
     with_parts: int  # of those in the store
     classes: list[str]
     passed_over: dict[str, int]  # files that are not shapes, by kind
+    kept: int  # of the failed, those whose stored points stay
+    out_of_reach: list[str]  # links and folders that hide stored shapes, which stay too
+    splits: dict[str, int]  # by where their split came from, `automatic` or `none`
+    left_out: dict[str, int]  # points of the shapes that were read, by cause
+    with_left_out: int
+    unused_fields: dict[str, int]  # by each field that looks like labels and was not made parts
 
 
 def sample(
@@ -48,6 +60,10 @@ def sample(
     seed: int = 0,
     up: str | None = None,
     labels: str | os.PathLike[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    parts: str | int | None = None,
+    keep_strays: bool = False,
+    prune: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -55,54 +71,86 @@ def sample(
 ) -> SampleReport:
     """Sample the shapes in `sources` into `store`, or bring a store up to date with them.
 
-    A bad file stops nothing: it is recorded in the store and listed in the report's `failed`.
+    A bad file stops nothing: it is recorded in the store and listed in the report's `failed`. Shapes that are
+    out of reach keep their rows, and removing most of a source is refused, unless `prune` is set.
     `store` is a folder or `s3://bucket/prefix`. With `scheduler`, that Dask cluster does the work.
     """
     sampling, workers = Sampling(points, method, draws, seed), worker_count(workers)
     if up is not None:
         check_choice("up axis", up, AXES)
-    path = locate(store)
+    path, options = locate(store), ReadOptions(columns, parts, keep_strays)  # type: ignore[arg-type]
 
     with ExitStack() as stack:
         runner = stack.enter_context(connect(scheduler, Processes(workers)))
-        found = _find(as_paths(sources), up, None if labels is None else Path(labels))
+        found = _find(as_paths(sources), up, None if labels is None else Path(labels), options)
         if scheduler:
             runner.check(partial(_require_files, _probes(found)))
         records = [source.record(path) for source in found]
         folder, header = stack.enter_context(building(path, sampling, records, overwrite))
-        results = _update(folder, header, found, runner, progress)
-        counts = sum((counted for counted, _ in results), Counter[str]())
-        failed = [message for _, messages in results for message in messages]
-        if folder != path and not counts["sampled"] + counts["unchanged"] + counts["relabelled"]:
-            raise PgiError(f"no file could be read, so {path} is kept as it was. The first: {failed[0]}")
+        if folder != path and not prune and (old := _opened(path)):
+            refuse_hidden_shapes(old, found)
+        before = save_header(folder, header)
+        with runner.admitted(folder):
+            tally, out_of_reach = _update(before, found, prune, runner, progress)
+            if settle(Store(folder)) and draws > 1:  # shapes that moved into training lack their draws
+                _update(Store(folder), found, prune, runner, silent)
+                settle(Store(folder))
+        counts, made = tally.shapes, Store(folder)
+        if not counts["sampled"] + counts["unchanged"] + counts["relabelled"]:
+            if folder != path:
+                raise PgiError(
+                    f"no file could be read, so {path} is kept as it was. The first: {tally.failed[0]}"
+                )
+            _forget_options(made, before)
+        if others := len(made.header["sources"]) - len(found):
+            gone = sum(not made.source_path(n).exists() for n in range(len(made.header["sources"])))
+            log.info(
+                "Keeping the shapes of %d other sources in the store, %d of which are gone", others, gone
+            )
 
+    origins = sum((source.listing.split_origins for source in found), Counter[str]())
     return SampleReport(
         sampled=counts["sampled"],
         unchanged=counts["unchanged"],
         relabelled=counts["relabelled"],
-        failed=failed,
+        failed=tally.failed,
         removed=counts["removed"],
         with_parts=counts["with parts"],
-        classes=header["classes"],
+        classes=made.classes,
         passed_over=dict(sum((source.listing.passed_over for source in found), Counter[str]())),
+        kept=counts["kept"],
+        out_of_reach=out_of_reach,
+        splits=dict(origins + Counter(automatic=counts["automatic split"], none=counts["no split"])),
+        left_out=dict(tally.left_out),
+        with_left_out=counts["with points left out"],
+        unused_fields=dict(tally.unused_fields),
     )
 
 
 def _update(
-    folder: Location, header: dict[str, Any], found: list[Source], runner: Runner, progress: Progress
-) -> list[tuple[Counter[str], list[str]]]:
-    """Bring every shard up to date."""
-    before = save_header(folder, header)
-    with runner.admitted(folder):
-        plan = Plan(before, found, header)
-        opened = save_header(folder, header)
-        if others := len(header["sources"]) - len(found):
-            gone = sum(not opened.source_path(n).exists() for n in range(len(header["sources"])))
-            log.info(
-                "Keeping the shapes of %d other sources in the store, %d of which are gone", others, gone
-            )
-        with progress("Sampling", plan.total, "shapes") as advance:
-            return list(runner.run(Workspace(opened), map(SampleJob, plan.orders()), advance))
+    store: Store, found: list[Source], prune: bool, runner: Runner, progress: Progress
+) -> tuple[Tally, list[str]]:
+    """Bring every shard up to date. Also says what is out of reach."""
+    header, tally = deepcopy(store.header), Tally()
+    plan = Plan(store, found, header, prune)
+    space = Workspace(save_header(store.path, header))
+    with progress("Sampling", plan.total, "shapes") as advance:
+        for counted in runner.run(space, map(SampleJob, plan.orders()), advance):
+            tally.add(counted)
+    return tally, plan.missing.messages()
+
+
+def _opened(path: Location) -> Store | None:
+    with suppress(StoreError):
+        return Store(path)
+    return None
+
+
+def _forget_options(store: Store, before: Store) -> None:
+    """Reading options with which no file could be read must not bind the next command."""
+    for number, record in enumerate(store.header["sources"]):
+        record |= before.reading(number) if number < len(before.header["sources"]) else READING
+    save_header(store.path, store.header)
 
 
 def _probes(sources: list[Source]) -> list[tuple[Path, int, str]]:
@@ -111,20 +159,20 @@ def _probes(sources: list[Source]) -> list[tuple[Path, int, str]]:
     for source in spread(sources):
         for entry in spread(source.listing.entries):
             file = source.listing.root.absolute() / entry.name
-            with suppress(ShapeError):
-                probes.append((file, entry.item, content_hash(file, entry.item)))
+            if content := hash_of(file, entry.item):
+                probes.append((file, entry.item, content))
     return probes
 
 
 def _require_files(probes: list[tuple[Path, int, str]]) -> None:
     for file, item, content in probes:
-        with suppress(ShapeError):
-            if content_hash(file, item) == content:
-                continue
-        raise PgiError(f"it does not see {file} as this machine does; give it the sources at the same path")
+        if hash_of(file, item) != content:
+            raise PgiError(
+                f"it does not see {file} as this machine does", "give it the sources at the same path"
+            )
 
 
-def _find(paths: list[Path], up: str | None, labels: Path | None) -> list[Source]:
+def _find(paths: list[Path], up: str | None, labels: Path | None, options: ReadOptions) -> list[Source]:
     if not paths:
         raise PgiError("name at least one folder or file of shapes")
     table = None if labels is None else read_labels(labels)
@@ -132,11 +180,10 @@ def _find(paths: list[Path], up: str | None, labels: Path | None) -> list[Source
     for path in paths:
         if URL.match(str(path)):  # it is not repeated, since it may hold a secret
             raise PgiError("only the store may be a URL; download the shapes, or mount their bucket")
-        if not path.exists():
+        if not (path.exists() or is_file(path) or is_folder(path)):
             raise PgiError(f"{path} does not exist; name a folder of shapes, or a shape's file")
-        source = Source(path, discover(path, table), up, labels)
-        if not source.listing.entries:
-            raise PgiError(f"no shapes in {path}; name a folder with files that end in {', '.join(READERS)}")
+        source = Source(path, discover(path, table), up, labels, options)
+        source.listing.check(path)
         sources[path.resolve()] = source
     for real, source in sources.items():
         if outer := next((parent for parent in real.parents if parent in sources), None):

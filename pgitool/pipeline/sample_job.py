@@ -1,209 +1,253 @@
 """Bringing one shard of shapes up to date with its files."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgitool.errors import AccessError, ShapeError, StoreError
-from pgitool.geometry.frames import normalise
-from pgitool.geometry.sampling import Sample, sample_shape
-from pgitool.geometry.shapes import Mesh
-from pgitool.geometry.surface import Surface
-from pgitool.io.parts import LabelFile, find_label_file, read_labels_of, sampled_labels
-from pgitool.io.problems import blaming
-from pgitool.io.read import content_hash, load_shape
-from pgitool.pipeline.plan import Identity, Order, Wanted, split_by_content, storable
+from pgitool.io.parts import LabelFile, find_label_file
+from pgitool.pipeline import splits
+from pgitool.pipeline.missing import hash_of
+from pgitool.pipeline.plan import Identity, Order, Wanted, storable
+from pgitool.pipeline.rows import ShapeFile, reading_key
 from pgitool.pipeline.runners.base import Workspace
-from pgitool.settings import Sampling
-from pgitool.store.format import NONE, Status, read_header, write_header
+from pgitool.store.format import NONE, Rows, Status, read_header, write_header
 from pgitool.store.store import Store
 
 
+@dataclass
+class Tally:
+    """What became of some shapes."""
+
+    shapes: Counter[str] = field(default_factory=Counter)
+    failed: list[str] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)  # points, by cause
+    unused_fields: Counter[str] = field(default_factory=Counter)  # shapes, by field
+
+    def add(self, other: "Tally") -> None:
+        for name, value in vars(other).items():
+            vars(self)[name] += value
+
+
+class _Failure(NamedTuple):
+    want: Wanted
+    item: int
+    error: ShapeError
+    unopened: bool
+
+
 class SampleJob:
-    """A `Job` whose result is a count of shapes by what became of them, and the failures' messages."""
+    """A `Job` whose result is a `Tally`."""
 
     def __init__(self, order: Order) -> None:
-        self.shard, self.identities, self.wanted, self.sources, self.base = order
+        self.shard, self.identities, self.wanted, self.removed, self.base, self.prune = order
 
     def parts(self, space: Workspace) -> list[Callable[[], int]]:
-        table = space.table
-        self.failed: list[tuple[Wanted, int, list[int], ShapeError]] = []
-        self.retry: list[tuple[Wanted, int, list[int], ShapeError]] = []  # on the client
+        self.columns = {name: array.column for name, array in space.table.arrays.items()}
+        self.data, self.kept = space.table.salvage(self.shard)
+        self.sealed = set(self.data)
+        for name, column in self.columns.items():
+            if name not in self.data and column.path.startswith(
+                "shapes/"
+            ):  # the others, once a row needs them
+                self.data[name] = column.blank(len(self.kept))
+        self.outcomes = [""] * len(self.kept)
+        self.before: dict[int, Rows] = {}  # the sound rows that were written again
         self.part_names: dict[int, list[str]] = {}  # of the rows whose `part` still counts within these
-        self.outcomes = [""] * len(self.identities)
-        self.fills = {name: array.column.fill for name, array in table.arrays.items()}
-        self.data, self.kept = table.salvage(self.shard)
-        self.added = [name for name in table.arrays if name not in self.data]  # optional, and not there yet
-        if self.added:
-            self.data |= table.blank(len(self.kept), self.added)
+        self.left_out: dict[int, dict[str, int]] = {}
+        self.failures: dict[tuple[int, ...], _Failure] = {}  # by their rows
+        self.retry: list[tuple[int, ...]] = []  # on the client
         files: dict[tuple[Wanted, int], list[int]] = {}
         for row, (identity, want) in enumerate(zip(self.identities, self.wanted, strict=True)):
             if identity and want:
                 files.setdefault((want, identity.item), []).append(row)
-            elif identity is None or identity.source in self.sources:
+            elif identity is None or row in self.removed:
                 if self.data["status"][row] != Status.REMOVED:
-                    self._put(row, "removed", {"status": Status.REMOVED})
+                    self._empty(row, Status.REMOVED)
             elif not self.kept[row]:
                 self._mark_lost(space.store, row, identity)
-        return [
-            partial(self._sample_file, space.store, want, item, rows) for (want, item), rows in files.items()
-        ]
+        return [partial(self._update, space.store, *file, tuple(rows)) for file, rows in files.items()]
 
     def needs_client(self, space: Workspace) -> bool:
         """Only the client numbers new parts, and only it can say that a file is not to be had."""
         if self._new_parts(space.store):
             parts = read_header(space.store.path, space.table.fix)["parts"]
             space.store.header["parts"][: len(parts)] = parts  # another thread may have read more of them
-        self.retry = [
-            file for file in self.failed if _system_failed(file[3]) or not self._can_hash(*file[:2])
-        ]
-        return bool(self.retry) or self._new_parts(space.store)
+        self.retry = [rows for rows, failure in self.failures.items() if failure.unopened]
+        return bool(self.retry or self._new_parts(space.store))
 
-    def commit(self, space: Workspace) -> tuple[Counter[str], list[str]]:
-        for want, item, rows, theirs in self.retry:
-            self._sample_file(space.store, want, item, rows)
-            if self.outcomes[rows[0]] != "failed":
+    def commit(self, space: Workspace) -> Tally:
+        for rows in self.retry:
+            want, item, theirs, _ = self.failures.pop(rows)
+            self._update(space.store, want, item, rows)
+            if rows not in self.failures:
                 raise AccessError(
                     f"a worker failed on a file that this machine can read: {theirs.what}",
                     f"give every worker {self.base / want.root} at that path, and run this again",
                 )
         self._number_parts(space.store)
-        normals, parts = self.data["has_normal"].any(), (self.data["parts_hash"] != "").any()
-        for name in self.added:
-            if not (normals if name == "normal" else parts):
-                del self.data[name]
-        space.table.write_shard(self.shard, self.data, self.kept)
-        shapes = np.flatnonzero(self.data["draw"] == 0)
-        with_parts = ["with parts"] * int((self.data["parts_hash"][shapes] != "").sum() if parts else 0)
-        failures = [str(self.data["error"][row]) for row in shapes if self.outcomes[row] == "failed"]
-        return Counter([*(self.outcomes[row] for row in shapes), *with_parts]), failures
+        for row, before in self.before.items():
+            self._compare(row, before)
+        data = {
+            name: values
+            for name, values in self.data.items()
+            if name in self.sealed or (values != self.columns[name].fill).any()
+        }
+        if not self.kept.all() or data.keys() != self.sealed:
+            space.table.write_shard(self.shard, data, self.kept)
+        return self._tally()
 
-    def _sample_file(self, store: Store, want: Wanted, item: int, rows: list[int]) -> int:
+    def _update(self, store: Store, want: Wanted, item: int, rows: tuple[int, ...]) -> int:
+        """Make `rows`, the draws of one shape, what its file gives."""
         path = self.base / want.root / want.file
         try:
-            label_file = find_label_file(path)
-            if all(self._is_current(row, want, label_file) for row in rows):
-                content = content_hash(path, item)
-                if all(self.data["hash"][row] == content for row in rows):
-                    for row in rows:
-                        self._relabel(row, want, content)
-                    return len(rows)
-            self._sample_rows(store.sampling, path, item, label_file, want, rows)
-        except ShapeError as error:
-            if error.path is not None and Path(error.path).is_relative_to(self.base / want.root):
-                error.path = want.root / Path(error.path).relative_to(
-                    self.base / want.root
-                )  # as it was typed
-            self.failed.append((want, item, rows, error))
+            label_file = find_label_file(path, want.options)
+            current = all(self._is_current(row, want, label_file) for row in rows)
+            current = current and {self.data["hash"][row] for row in rows} == {hash_of(path, item)}
+            if current and all(self.data["reading"][row] == reading_key(want.options) for row in rows):
+                for row in rows:
+                    self._refile(store, row, want, {})
+                return len(rows)
+            file = ShapeFile(path, item, label_file, want.options, want.up)
             for row in rows:
-                self._put(row, "failed", {"status": Status.FAILED, "error": storable(str(error))})
+                if current and file.gives_as_before(self.data, row):
+                    self._refile(store, row, want, file.values)
+                else:
+                    self._sample(store, row, want, file)
+        except ShapeError as error:
+            self._fail(want, item, rows, error)
         return len(rows)
-
-    def _can_hash(self, want: Wanted, item: int) -> bool:
-        try:
-            return bool(content_hash(self.base / want.root / want.file, item))
-        except ShapeError:
-            return False
-
-    def _new_parts(self, store: Store) -> bool:
-        needed = {(int(self.data["label"][row]), name) for row, ns in self.part_names.items() for name in ns}
-        return not needed <= {(part["class"], part["name"]) for part in store.header["parts"]}
 
     def _is_current(self, row: int, want: Wanted, label_file: LabelFile | None) -> bool:
         """Whether the row can stay if its file is the same. Parts belong to a class, and move with it."""
+        if self.data["status"][row] != Status.GOOD or self.data["up"][row] != want.up:
+            return False
         parts = self.data["parts_hash"][row]
         sources = (label_file.hash,) if label_file else ("", self.data["hash"][row])
-        same_class = not parts or self.data["label"][row] == want.label
-        return self.data["status"][row] == Status.GOOD and parts in sources and same_class
+        return parts in sources and (not parts or self.data["label"][row] == want.label)
 
-    def _sample_rows(
-        self,
-        sampling: Sampling,
-        path: Path,
-        item: int,
-        label_file: LabelFile | None,
-        want: Wanted,
-        rows: list[int],
-    ) -> None:
-        shape, content = load_shape(path, item)
-        labels = read_labels_of(shape, label_file)
-        with blaming(path):
-            prepared = Surface(shape) if isinstance(shape, Mesh) else shape
-            for row in rows:
-                identity = self.identities[row]
-                assert identity is not None
-                sample = sample_shape(
-                    prepared, sampling.points, sampling.method, (sampling.seed, identity.draw)
-                )
-                values = _point_values(sample, want.up) | {"status": Status.GOOD, "hash": content}
-                parts = None if labels is None else sampled_labels(shape, labels, sample)
-                if has_parts := parts is not None and bool((parts >= 0).any()):
-                    values |= {"part": parts, "parts_hash": label_file.hash if label_file else content}
-                self._put(row, "sampled", values | _filing(want, content, has_parts))
-                if labels and has_parts:
-                    self.part_names[row] = labels.names
+    def _sample(self, store: Store, row: int, want: Wanted, file: ShapeFile) -> None:
+        identity = self.identities[row]
+        assert identity is not None
+        values, self.left_out[row] = file.sampled(store.sampling, identity.draw), file.left_out
+        self._put(row, "sampled", values | self._filing(store, row, want, file.hash, "part" in values))
+        if file.labels and "part" in values:
+            self.part_names[row] = file.labels.names
 
-    def _number_parts(self, store: Store) -> None:
-        """Give the new rows' parts the store's numbers, in an order that no thread's timing affects."""
-        parts = store.header["parts"]
-        numbers, before = {(part["class"], part["name"]): at for at, part in enumerate(parts)}, len(parts)
-        for row, names in sorted(self.part_names.items()):
-            found = [numbers.setdefault((int(self.data["label"][row]), name), len(numbers)) for name in names]
-            self.data["part"][row] = np.array([*found, NONE])[self.data["part"][row]]
-        parts += [{"class": label, "name": name} for label, name in list(numbers)[before:]]
-        if len(parts) > before:
-            write_header(store.path, store.header)
+    def _refile(self, store: Store, row: int, want: Wanted, values: dict[str, Any]) -> None:
+        """Keep the row's points, and bring its class, its split and `values` up to date."""
+        content, has_parts = str(self.data["hash"][row]), bool(self.data["parts_hash"][row])
+        filing = self._filing(store, row, want, content, has_parts)
+        if values or any(self.data[name][row] != value for name, value in filing.items()):
+            self._put(row, "sampled", values | filing, clear=False)
+        else:
+            self.outcomes[row] = "unchanged"
 
-    def _relabel(self, row: int, want: Wanted, content: str) -> None:
-        self.outcomes[row] = "unchanged"
-        for name, value in _filing(want, content, bool(self.data["parts_hash"][row])).items():
-            if self.data[name][row] != value:
-                self.data[name][row], self.kept[row], self.outcomes[row] = value, False, "relabelled"
+    def _filing(self, store: Store, row: int, want: Wanted, content: str, has_parts: bool) -> dict[str, Any]:
+        labelled = has_parts or want.label != NONE
+        return {"label": want.label} | splits.filing(
+            self.data, row, want.split, content, labelled, store.header
+        )
+
+    def _fail(self, want: Wanted, item: int, rows: tuple[int, ...], error: ShapeError) -> None:
+        """A row loses its points only to a file that has changed, or with `prune` to one that is refused."""
+        root = self.base / want.root
+        if error.path is not None and Path(error.path).is_relative_to(root):
+            error.path = want.root / Path(error.path).relative_to(root)  # as it was typed
+        content = None if _system_failed(error) else hash_of(root / want.file, item)
+        self.failures[rows] = _Failure(want, item, error, content is None)
+        for row in rows:
+            same = content is None or (content == self.data["hash"][row] and not self.prune)
+            if same and self.data["status"][row] == Status.GOOD:
+                self.outcomes[row] = "kept"
+            else:
+                self._empty(row, Status.FAILED, str(error))
 
     def _mark_lost(self, store: Store, row: int, identity: Identity) -> None:
-        """An unsound row of a source that this command does not name."""
+        """An unsound row whose file this command does not read."""
         source = store.source_path(identity.source)
         if not source.exists():  # what is left of the shard may be the last copy
             raise StoreError(
-                f"shard {self.shard} of {store.path} is damaged and holds shapes of {source}, which is "
-                "gone; name that source's new place too, or make the store again with --overwrite"
+                f"shard {self.shard} of {store.path} is damaged and holds shapes of {source}, which is gone",
+                "name that source's new place too, or make the store again with --overwrite",
             )
         cause = f"{identity.name}: lost with a damaged shard; run `pgitool sample` on {source} again"
-        self._put(row, "failed", {"status": Status.FAILED, "error": storable(cause)})
+        self._empty(row, Status.FAILED, cause)
 
-    def _put(self, row: int, outcome: str, values: dict[str, object]) -> None:
-        """Replace a row by its identity, `values`, and fill values."""
+    def _empty(self, row: int, status: Status, error: str = "") -> None:
+        values = {"status": status, "error": storable(error)} | splits.remembered(self.data, row)
+        self._put(row, status.name.lower(), values)
+
+    def _put(self, row: int, outcome: str, values: dict[str, Any], clear: bool = True) -> None:
+        """Give a row its identity, `values` and, with `clear`, fill values for the rest."""
+        columns = list(self.data.items())  # another thread may add one
+        if self.kept[row]:
+            self.before[row] = {name: column[row : row + 1].copy() for name, column in columns}
+        if clear and self.data["status"][row] != Status.UNWRITTEN:
+            for name, column in columns:
+                column[row] = self.columns[name].fill
         identity = self.identities[row]
-        values = values | (identity._asdict() if identity else {})
-        for name, column in self.data.items():
-            column[row] = values.get(name, self.fills[name])
+        for name, value in (values | identity._asdict() if identity else values).items():
+            if name not in self.data:
+                self.data.setdefault(name, self.columns[name].blank(len(self.kept)))
+            self.data[name][row] = value
         self.part_names.pop(row, None)
         self.kept[row], self.outcomes[row] = False, outcome
+
+    def _compare(self, row: int, before: Rows) -> None:
+        """A row that was written again may be what it was, apart from arrays that the shard lacked."""
+        changed = {
+            name
+            for name in self.sealed
+            if not np.array_equal(self.data[name][row : row + 1], before[name], equal_nan=name == "area")
+        }
+        self.kept[row] = not changed
+        parts = self.data["parts_hash"][row] != before["parts_hash"][0]
+        if self.outcomes[row] == "sampled" and not parts and not changed & {"hash", "digest", "part"}:
+            self.outcomes[row] = "relabelled" if changed & {"label", "split"} else "unchanged"
+
+    def _new_parts(self, store: Store) -> list[tuple[int, str]]:
+        """In an order that no thread's timing affects."""
+        known = {(part["class"], part["name"]) for part in store.header["parts"]}
+        labels = self.data["label"].tolist()
+        needed = ((labels[row], name) for row, names in sorted(self.part_names.items()) for name in names)
+        return [part for part in dict.fromkeys(needed) if part not in known]
+
+    def _number_parts(self, store: Store) -> None:
+        if new := self._new_parts(store):
+            store.header["parts"] += [{"class": label, "name": name} for label, name in new]
+            write_header(store.path, store.header)
+        numbers = {(part["class"], part["name"]): at for at, part in enumerate(store.header["parts"])}
+        for row, names in self.part_names.items():
+            found = [numbers[int(self.data["label"][row]), name] for name in names]
+            self.data["part"][row] = np.array([*found, NONE])[self.data["part"][row]]
+
+    def _tally(self) -> Tally:
+        tally, first = Tally(), self.data["draw"] == 0
+        good = first & (self.data["status"] == Status.GOOD)
+        tally.shapes["with parts"] = int((good & (self.data["parts_hash"] != "")).sum())
+        for row in np.flatnonzero(first).tolist():
+            tally.shapes[self.outcomes[row]] += 1
+            if (want := self.wanted[row]) and good[row]:
+                if want.split is None:
+                    tally.shapes["no split" if self.data["split"][row] == NONE else "automatic split"] += 1
+                if fields := str(self.data["unused_fields"][row]):
+                    tally.unused_fields.update(fields.split("\n"))
+                if left_out := self.left_out.get(row):
+                    tally.left_out.update(left_out)
+                    tally.shapes["with points left out"] += 1
+        failures = sorted(self.failures.items())
+        tally.failed = [storable(str(failure.error)) for rows, failure in failures if first[rows[0]]]
+        return tally
 
 
 def _system_failed(error: BaseException | None) -> bool:
     """Whether a failure began with the machine and not with the file's content."""
     return error is not None and (
-        isinstance(error, OSError | MemoryError) or _system_failed(error.__context__)
+        isinstance(error, OSError | MemoryError | ImportError) or _system_failed(error.__context__)
     )
-
-
-def _point_values(sample: Sample, up: int) -> dict[str, object]:
-    xyz, center, scale = normalise(sample.points[: sample.count])
-    values: dict[str, object] = {"center": center, "scale": scale, "area": sample.area, "count": sample.count}
-    values["xyz"] = xyz if sample.count == len(sample.points) else np.resize(xyz, sample.points.shape)
-    digest = hashlib.sha256(bytes([up]) + xyz.tobytes())
-    if sample.normals is not None:
-        values |= {"normal": sample.normals, "has_normal": True}
-        digest.update(sample.normals.tobytes())
-    return values | {"up": up, "digest": int.from_bytes(digest.digest()[:8], "little") or 1}
-
-
-def _filing(want: Wanted, content: str, has_parts: bool) -> dict[str, object]:
-    """A shape with neither class nor parts is in no split, unless it was given one."""
-    unsplit = split_by_content(content) if has_parts or want.label != NONE else NONE
-    return {"label": want.label, "split": unsplit if want.split is None else want.split}

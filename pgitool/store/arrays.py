@@ -29,7 +29,7 @@ class ShardedArray:
         return self.folder / self._key(shard)
 
     def declare(self, rows: int) -> None:
-        """Write the metadata for `rows` rows. This makes, grows or mends the array and touches no data."""
+        """Write the metadata for `rows` rows. This makes, grows or repairs the array and touches no data."""
         metadata = self._metadata(rows)
         if read_file(self.folder / "zarr.json") != metadata:
             write_file(self.folder / "zarr.json", metadata)
@@ -76,6 +76,7 @@ class ShardedArray:
             shards=(self.shard_rows, *column.shape) if layout.wide else None,
             compressors=(ZstdCodec(level=layout.level), Crc32cCodec()),
             chunk_key_encoding={"name": "default", "separator": "."},
+            dimension_names=(column.along, *column.dimensions),
         )
         return made["zarr.json"].to_bytes()
 
@@ -83,7 +84,11 @@ class ShardedArray:
         """The array's length if its metadata describes `layout`, and otherwise 0."""
 
         def binding(keys: dict[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in keys.items() if key not in ("level", "attributes")}
+            return {
+                key: value
+                for key, value in keys.items()
+                if key not in ("level", "attributes", "dimension_names")
+            }
 
         try:
             found = json.loads(metadata, object_hook=binding)
@@ -97,10 +102,18 @@ def write_bytes(folder: Location, data: bytes) -> None:
     """Keep `data` as a one-dimensional array of bytes."""
     values = np.frombuffer(data, np.uint8)
     made: dict[str, Any] = {}
-    codecs = (ZstdCodec(level=1), Crc32cCodec())
-    zarr.create_array(MemoryStore(made), data=values, chunks=values.shape, compressors=codecs)
+    codecs, names = (ZstdCodec(level=1), Crc32cCodec()), [f"{folder.name}_byte"]
+    zarr.create_array(
+        MemoryStore(made), data=values, chunks=values.shape, compressors=codecs, dimension_names=names
+    )
     for key, content in made.items():
         write_file(folder / key, content.to_bytes())
+
+
+def name_dimension(folder: Location) -> None:
+    """Give an array of bytes from an earlier release the name that xarray needs."""
+    if b"dimension_names" not in (read_file(folder / "zarr.json") or b"") and (data := read_bytes(folder)):
+        write_bytes(folder, data)
 
 
 def read_bytes(folder: Location) -> bytes | None:

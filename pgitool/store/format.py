@@ -3,8 +3,9 @@
 import json
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ VERSION = 1
 MAX_SHARD_ROWS = 256
 SHARD_BYTES = 32 << 20  # of the widest array, before compression
 CHUNK_BYTES = 1 << 20
+FINGERPRINT_WIDTH = 66
 
 NONE = -1  # no label, no split
 TRAIN, VAL, TEST = 0, 1, 2
 
+READING = {"columns": None, "parts": None, "keep_strays": False}  # a source's keys, and their defaults
 IDENTITY = ("name", "source", "item", "draw")
 
 Rows = dict[str, np.ndarray]
@@ -45,8 +48,13 @@ class Column:
     path: str
     dtype: Any
     fill: Any = 0
-    shape: tuple[int, ...] = ()  # of one row
+    dimensions: dict[str, int] = field(default_factory=dict)  # of one row
     optional: bool = False  # made when the first row needs it
+    along: str = "row"  # the name of the first dimension
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.dimensions.values())
 
     @property
     def name(self) -> str:
@@ -75,26 +83,39 @@ def shape_columns(points: int) -> list[Column]:
         Column("shapes/label", np.int32, NONE),
         Column("shapes/split", np.int8, NONE),
         Column("shapes/up", np.uint8, 2),
-        Column("shapes/center", np.float64, 0.0, (3,)),
+        Column("shapes/center", np.float64, 0.0, {"axis": 3}),
         Column("shapes/scale", np.float64, 0.0),
         Column("shapes/area", np.float64, np.nan),
         Column("shapes/count", np.int32),
         Column("shapes/has_normal", np.bool_, False),
-        Column("points/xyz", np.float32, 0.0, (points, 3)),
-        Column("points/normal", np.float32, 0.0, (points, 3), optional=True),
-        Column("points/part", np.int32, NONE, (points,), optional=True),
+        Column("shapes/has_color", np.bool_, False, optional=True),
+        Column("shapes/has_intensity", np.bool_, False, optional=True),
+        Column("shapes/reading", np.uint32, optional=True),
+        Column("shapes/unused_fields", str, "", optional=True),
+        Column("shapes/fingerprint", np.float32, 0.0, {"moment": FINGERPRINT_WIDTH}, optional=True),
+        Column("shapes/split_round", np.int32, optional=True),
+        Column("shapes/former_split", np.int8, NONE, optional=True),
+        Column("points/xyz", np.float32, 0.0, {"point": points, "axis": 3}),
+        Column("points/normal", np.float32, 0.0, {"point": points, "axis": 3}, optional=True),
+        Column("points/color", np.uint8, 0, {"point": points, "channel": 3}, optional=True),
+        Column("points/intensity", np.float32, 0.0, {"point": points}, optional=True),
+        Column("points/part", np.int32, NONE, {"point": points}, optional=True),
     ]
 
 
 def encoded_columns(group: str, points: int, encoding: Encoding, measures: list[str]) -> list[Column]:
     """The widest comes first."""
-    side = encoding.resolution
+    pixels = {"y": encoding.resolution, "x": encoding.resolution}
     image = [
-        Column(f"{group}/image", np.float32, 0.0, (side, side, 3)),
-        Column(f"{group}/index", np.uint16 if points <= 1 << 16 else np.uint32, 0, (side, side)),
+        Column(f"{group}/image", np.float32, 0.0, pixels | {"axis": 3}),
+        Column(f"{group}/index", np.uint16 if points <= 1 << 16 else np.uint32, 0, pixels),
     ]
     return [
-        *([Column(f"{group}/vector", np.float32, 0.0, (encoding.width,))] if encoding.width else image),
+        *(
+            [Column(f"{group}/vector", np.float32, 0.0, {"feature": encoding.width})]
+            if encoding.width
+            else image
+        ),
         Column(f"{group}/digest", np.uint64),
         *(Column(f"{group}/{measure}", np.float64, np.nan) for measure in measures),
     ]

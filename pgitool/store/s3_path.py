@@ -43,6 +43,10 @@ class S3Path:
         return self.key and f"{self.key}/"
 
     @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    @property
     def parent(self) -> "S3Path":
         return S3Path(self.bucket, self.key.rpartition("/")[0])
 

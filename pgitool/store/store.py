@@ -16,7 +16,7 @@ from pgitool.geometry.frames import turn_up
 from pgitool.report import log
 from pgitool.settings import Encoding, Sampling
 from pgitool.store.arrays import read_bytes
-from pgitool.store.format import Rows, Status, encoded_columns, read_header, shape_columns
+from pgitool.store.format import READING, Rows, Status, encoded_columns, read_header, shape_columns
 from pgitool.store.location import Location, Named, locate, places, read_file
 from pgitool.store.table import Table
 
@@ -95,6 +95,22 @@ class Store:
         """The `--up` that every source was sampled with, if there is one."""
         ups = {source["up"] for source in self.header["sources"]}
         return ups.pop() if len(ups) == 1 else None
+
+    def reading(self, source: int | None = None) -> dict[str, Any]:
+        """The `ReadOptions` of SOURCE number `source` as keywords; by default those that all share."""
+        records = self.header["sources"] if source is None else [self.header["sources"][source]]
+        given = {key: [record.get(key, default) for record in records] for key, default in READING.items()}
+        shared = {
+            key: values[0]
+            for key, values in given.items()
+            if values and values.count(values[0]) == len(values)
+        }
+        return READING | shared
+
+    def unused_label_fields(self) -> list[str]:
+        """Fields of the source files that look like labels and were not made parts."""
+        found = set(self.column("unused_fields").tolist())
+        return sorted({name for names in found if names for name in names.split("\n")})
 
     def source_path(self, source: int) -> Path:
         """Where SOURCE number `source` is now, or else where it was."""
@@ -175,12 +191,13 @@ class Store:
         raise StoreError(f"{self.path} has {lacks}{at} yet; run `pgitool encode {self.quoted}{option}`")
 
     def choose_embedding(self, name: str | None) -> str:
-        """`name`, or else the last vectors."""
+        """`name`, or else the last descriptors, or else the last vectors."""
         if name in self.embeddings:
             return name
         if name is None and self.embeddings:
-            log.info("Using the vectors %s", self.embeddings[-1])
-            return self.embeddings[-1]
+            last = max(reversed(self.embeddings), key=lambda name: self.encoding(name).mode == "descriptor")
+            log.info("Using the vectors %s", last)
+            return last
         lacks = "no vectors" + (f" named {name!r}" if name else " yet")
         raise StoreError(f"{self.path} has {lacks}; run `pgitool encode {self.quoted} --mode pe-net`")
 
@@ -198,14 +215,24 @@ class Store:
         """The commands that bring the store up to date: one for each set of options that sources share."""
         by_options: dict[str, list[str]] = {}
         for number, source in enumerate(self.header["sources"]):
-            options = f" {self.sampling.options()}" * (self.sampling != Sampling())
-            for key in ("up", "labels"):
-                options += f" --{key} {shlex.quote(source[key])}" if source[key] else ""
+            words = [] if self.sampling == Sampling() else [self.sampling.options()]
+            words += [
+                source_option(key, source[key]) for key in ("up", "labels", *READING) if source.get(key)
+            ]
+            options = "".join(f" {word}" for word in words)
             by_options.setdefault(options, []).append(str(self.source_path(number)))
         return [
             f"pgitool sample {shlex.join(paths) if len(paths) <= 8 else 'SOURCE...'} {self.quoted}{options}"
             for options, paths in by_options.items()
         ]
+
+
+def source_option(key: str, value: str | list[str] | bool) -> str:
+    """A key of a source's record as the option of `pgitool sample` that gave it."""
+    option = f"--{key.replace('_', '-')}"
+    if isinstance(value, bool):
+        return option
+    return f"{option} {shlex.quote(value if isinstance(value, str) else ','.join(value))}"
 
 
 def is_store(path: Location) -> bool:

@@ -31,7 +31,7 @@ class Table:
     ) -> None:
         self.root, self.group, self.rows, self.shard_rows, self.fix = root, group, rows, shard_rows, fix
         self.arrays = {column.name: ShardedArray(root, column, shard_rows) for column in columns}
-        self._seals = ShardedArray(root, Column(f"{group}/seal", str, ""), 1)
+        self._seals = ShardedArray(root, Column(f"{group}/seal", str, "", along="shard"), 1)
 
     @property
     def shards(self) -> range:
@@ -91,6 +91,10 @@ class Table:
             data[name][sound] = values[sound[: seal["rows"]]]
         return data, sound
 
+    def peek(self, shard: int, name: str) -> np.ndarray | None:
+        """One column of a shard, without asking its seal, which may be what is lost."""
+        return self.arrays[name].read(shard, self.size(shard))
+
     def was_sealed(self, shard: int) -> bool:
         return self._seals.file(shard).exists()
 
@@ -108,8 +112,6 @@ class Table:
 
     def write_shard(self, shard: int, data: Rows, kept: np.ndarray) -> None:
         """Replace a shard. Its rows `kept` are unchanged, and outlive a kill at any moment."""
-        if kept.all():
-            return
         on_disk = self.seal(shard)
         if kept.any() and on_disk is not None:
             held = kept[: on_disk["rows"]]

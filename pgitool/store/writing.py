@@ -9,7 +9,7 @@ from typing import Any
 from pgitool.errors import StoreError
 from pgitool.files import sole_writer
 from pgitool.settings import Encoding, Sampling, check_name
-from pgitool.store.arrays import read_bytes, write_bytes
+from pgitool.store.arrays import name_dimension, read_bytes, write_bytes
 from pgitool.store.format import (
     MAX_SHARD_ROWS,
     SHARD_BYTES,
@@ -109,6 +109,8 @@ def start_encoding(
     write_header(group, {"settings": asdict(encoding), "measures": measures, "shard_rows": shard_rows})
     if weights is not None and read_bytes(group / "weights") != weights:
         write_bytes(group / "weights", weights)
+    for array in ("weights", "search"):
+        name_dimension(group / array)
     names.append(name)
     write_header(store.path, store.header)
     table = store.encoded_table(name)
