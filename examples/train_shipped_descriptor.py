@@ -1,0 +1,216 @@
+"""Make pgitool/weights/descriptor.safetensors again, with no labels.
+
+    python examples/train_shipped_descriptor.py DATA WORK [--seconds 360]
+
+DATA holds `kenney/`, to train on, and `quaternius/`, which only validates. Worker processes make families of
+shapes and scan each member three ways, while the network learns to match a scan to its own shape, and a shape
+to its family. The rates follow the clock, so a slower machine needs more `--seconds` for as many steps.
+"""
+
+import itertools
+import multiprocessing
+import os
+import re
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import numpy as np
+import torch
+import torch.nn.functional as F
+from shape_families import Dice, made_up, reshaped
+
+from pgitool.devices import pick_device
+from pgitool.errors import ShapeError
+from pgitool.geometry.frames import TO_Z_UP, normalise
+from pgitool.geometry.shapes import Mesh
+from pgitool.geometry.surface import Surface
+from pgitool.geometry.variations import random_rotation, vary
+from pgitool.models.descriptor import SIDE, Descriptor, descriptor_image
+from pgitool.training.stepper import Schedule, Stepper, hidden_matrices
+from pgitool.weights.files import save_tensors
+
+SHIPPED = Path(__file__).parents[1] / "pgitool" / "weights" / "descriptor.safetensors"
+NETWORK = {"width": 160, "pair_width": 32, "depth": 4, "outputs": 256, "coarse": 96}
+SCHEDULE = Schedule(1, lr=2e-3, muon_lr=0.01, weight_decay=0.03, warm_up=0.01, decay=0.7)
+MEMBERS, SCANS, POINTS = 4, 3, SIDE**2
+DENSE = 5 * POINTS  # on a shape, from which its scans are drawn
+MODELLED_SHARE = 0.2  # of the families; the others are made up
+TEMPERATURES, FAMILY_TEMPERATURE = (0.03, 0.05), 0.1  # for the second and third scans; for all
+CHUNK = 8  # families that a worker hands over at once
+VALIDATION = ("turned", "sparse", "one-sided")
+
+meshes: list[Mesh] = []  # a worker's
+
+
+def gather(data: Path, file: Path) -> None:
+    """Read the training meshes, and two independent samplings of each validation shape, into one file."""
+    from pgitool.io.read import content_hash, read_shape
+
+    rng, arrays, hashes, clouds, names = np.random.default_rng(0), {}, [], [], []
+    for path in sorted(data.glob("kenney/**/*.obj")):
+        with suppress(ShapeError):
+            mesh = read_shape(path)
+            arrays[f"vertices{len(hashes)}"] = (mesh.vertices @ TO_Z_UP[1].T).astype(np.float32)
+            arrays[f"faces{len(hashes)}"] = mesh.faces.astype(np.int32)
+            hashes.append(content_hash(path))
+    for path in sorted(data.glob("quaternius/**/*.glb")):
+        with suppress(ShapeError):
+            points = rng.permutation(Surface(read_shape(path)).scatter(2 * POINTS, rng, False)[0])
+            clouds.append(normalise(points)[0] @ TO_Z_UP[1].T)
+            names.append(f"{path.parent.name}/{path.stem}")
+    np.savez_compressed(file, **arrays, hashes=hashes, clouds=np.float16(clouds), names=names)
+
+
+def start_worker(file: Path) -> None:
+    os.nice(5)
+    with np.load(file) as arrays:
+        for at in range(len(arrays["hashes"])):
+            meshes.append(Mesh(arrays[f"vertices{at}"].astype(float), arrays[f"faces{at}"]))
+
+
+def scans(dense: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Images of a whole shape, of a thinner or uneven sampling of it, and of one side of it."""
+    dense = normalise(dense)[0].astype(float)
+
+    def drawn(count: int) -> np.ndarray:
+        return dense[rng.permutation(len(dense))[:count]]
+
+    whole = dense if rng.random() < 0.4 else drawn(POINTS)
+    thin = drawn(rng.choice([256, 256, 256, 256, 160, 400, 700, POINTS, POINTS, 3 * POINTS]))
+    if len(thin) > 256 and rng.random() < 0.3:  # denser towards one end
+        thin = thin[np.argsort(thin @ rng.normal(size=3) + rng.gumbel(size=len(thin)))[len(thin) // 3 :]]
+    side = drawn(rng.choice([POINTS, POINTS, POINTS, POINTS, 600, 5 * POINTS // 2]))
+    turn = random_rotation(rng) if rng.random() < 0.25 else np.eye(3)
+    side = vary(side @ turn, "one-sided", rng).points @ turn.T
+    noises = rng.uniform(0, 0.02, SCANS) * (rng.random(SCANS) < (0.03, 0.15, 0.15))
+    clouds = zip((whole, thin, side), noises, strict=True)
+    return [descriptor_image(rng.normal(cloud, noise) if noise else cloud) for cloud, noise in clouds]
+
+
+def families(seed: int) -> np.ndarray:
+    """[CHUNK or fewer, MEMBERS, SCANS, 4, SIDE, SIDE] images."""
+    rng, made = np.random.default_rng(seed), []
+    for family in range(seed * CHUNK, (seed + 1) * CHUNK):
+        mesh = meshes[rng.integers(len(meshes))] if rng.random() < MODELLED_SHARE else None
+        dice = [Dice(family, member) for member in range(MEMBERS)]
+        with suppress(ShapeError, np.linalg.LinAlgError):
+            shapes = [
+                made_up(one, DENSE, rng) if mesh is None else reshaped(mesh, one, DENSE, rng) for one in dice
+            ]
+            made.append([scans(shape, rng) for shape in shapes])
+    return np.float16(made).reshape(-1, MEMBERS, SCANS, 4, SIDE, SIDE)
+
+
+def validation_images(cloud: np.ndarray) -> np.ndarray:
+    rng, (stored, other) = np.random.default_rng(cloud[0].view(np.uint16)), np.split(cloud.astype(float), 2)
+    copies = [vary(other, name, rng).points for name in VALIDATION]
+    return np.float16([descriptor_image(points) for points in (stored, *copies)])
+
+
+class Matching:
+    """The task: InfoNCE between scans and whole shapes, and on the coarse numbers between relatives."""
+
+    def __init__(self) -> None:
+        self.model = Descriptor(**NETWORK)
+
+    def matrices(self) -> list[torch.nn.Parameter]:
+        return hidden_matrices(self.model)
+
+    def loss(self, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
+        xyz, weights = batch[0].float().split([3, 1], dim=3)
+        stretch = 0.1 * torch.randn_like(xyz[:, :1, :1, :, :1, :1])  # new shapes from the same images
+        stretch = stretch + 0.015 * torch.randn_like(xyz[:, :, :1, :, :1, :1])
+        vectors = self.model(torch.cat([xyz * stretch.exp(), weights], dim=3).flatten(0, 2))
+        with torch.autocast(xyz.device.type, enabled=False):
+            whole, *others = vectors.unflatten(0, (-1, SCANS)).unbind(1)
+            own, losses = torch.arange(len(whole), device=whole.device), []
+            for scan, temperature in zip(others, TEMPERATURES, strict=True):
+                logits = scan @ whole.T / temperature
+                losses.append(0.75 * F.cross_entropy(logits, own) + 0.25 * F.cross_entropy(logits.T, own))
+            coarse = F.normalize(vectors[:, : NETWORK["coarse"]], dim=1).unflatten(0, (-1, SCANS))
+            logits = coarse.transpose(0, 1) @ coarse[:, 0].T / FAMILY_TEMPERATURE
+            shares = logits.masked_fill(own[:, None] // 2 == own // 2, -1e4).log_softmax(2)
+            family = -(shares * (own[:, None] // 2 == own // 2 ^ 1)).sum(2).mean(1) / 2  # of the other twins
+            return sum(losses) + 0.5 * family[0] + 0.25 * family[1] + 0.15 * family[2]
+
+
+@torch.no_grad()
+def validate(model: Descriptor, images: torch.Tensor, names: list[str]) -> dict[str, float]:
+    """How often a copy finds its original first, and the mAP among shapes whose files' names start alike."""
+    model.eval()
+    with torch.compiler.set_stance("force_eager"):
+        vectors = torch.cat([model(some.float()) for some in images.flatten(0, 1).split(128)])
+    model.train()
+    stored, *copies = vectors.unflatten(0, images.shape[:2]).cpu().numpy().swapaxes(0, 1)
+    found = [(copy @ stored.T).argmax(1) == np.arange(len(stored)) for copy in copies]
+    kinds = [re.split(r"(?<=[a-z])[^a-z]", name.partition("/")[2])[0] for name in names]
+    common = np.array([Counter(kinds)[kind] >= 5 for kind in kinds])
+    stored, labels = stored[common], np.array(kinds)[common]
+    right = (labels[np.argsort(-stored @ stored.T)] == labels[:, None])[:, 1:]
+    precision = (right.cumsum(1) / np.arange(1, len(labels)) * right).sum(1) / right.sum(1)
+    scores = zip((*VALIDATION, "mAP"), (*found, precision), strict=True)
+    return {name: round(float(values.mean()), 4) for name, values in scores}
+
+
+@click.command()
+@click.argument("data", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("work", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--seconds", default=360, show_default=True, help="In all, from when the meshes are read.")
+@click.option("--batch", default=128, show_default=True, help="Families.")
+@click.option("--pool", "most", default=150_000, show_default=True, help="Families kept, at 100 kB each.")
+@click.option("--start", type=click.Path(dir_okay=False, path_type=Path), help="Weights to go on from.")
+@click.option("--seed", default=0, show_default=True)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default=SHIPPED)
+def main(
+    data: Path, work: Path, seconds: int, batch: int, most: int, start: Path | None, seed: int, out: Path
+) -> None:
+    """Train the descriptor, and replace the shipped weights."""
+    if not (file := work / "shapes.npz").exists():
+        work.mkdir(parents=True, exist_ok=True)
+        gather(data, file)
+    end, arrays = time.monotonic() + seconds, np.load(file)
+    with multiprocessing.Pool(max(os.cpu_count() - 1, 1), start_worker, [file]) as workers:
+        held_out = workers.map_async(validation_images, arrays["clouds"])
+        chunks = workers.imap_unordered(families, range(seed << 24, (seed << 24) + 2 * most // CHUNK))
+        torch.manual_seed(seed)
+        task, device = Matching(), pick_device()
+        if start:
+            from pgitool.weights.files import Weights
+
+            Weights.read(start).load_into(task.model)
+        stepper, model = Stepper(task, SCHEDULE, device), task.model
+        pool = torch.rand(most, MEMBERS, SCANS, 4, SIDE, SIDE, dtype=torch.float16, device=device)
+        if device.type == "cuda":
+            for module in model.invariants, model.stem, *model.blocks:
+                module.compile()
+            stepper.step((pool[:batch].clone(),), 0.0)  # compiles while the workers fill the pool
+        print(f"compiled, {end - time.monotonic():.0f} s left", flush=True)
+        images, made = torch.from_numpy(np.stack(held_out.get())).to(device), 0
+        began = reported = time.monotonic()
+        for step in itertools.count(1):
+            with suppress(multiprocessing.TimeoutError, StopIteration):
+                while True:
+                    new = torch.from_numpy(chunks.next(0 if made >= batch else None)).to(device)
+                    pool[(made + torch.arange(len(new), device=device)) % most] = new
+                    made += len(new)
+            chosen = pool[torch.randperm(min(made, most), device=device)[:batch]]
+            chosen = chosen.flip([axis for axis in (4, 5) if step >> axis - 4 & 1])  # other pixels as anchors
+            share = min((time.monotonic() - began) / (end - began), 1)
+            factor = SCHEDULE.factor(int(share * 10_000), 10_000)
+            loss = float(stepper.step((chosen.mT.contiguous() if step & 4 else chosen,), factor))
+            if share == 1 or time.monotonic() > reported + 25:
+                about = {"settings": {"network": {"descriptor": NETWORK}}, "steps": step, "families": made}
+                about["validation"] = validate(model, images, arrays["names"].tolist())
+                print(f"step {step}, {made} families, loss {loss:.3f}", about["validation"], flush=True)
+                tensors = {k: v.half() if v.is_floating_point() else v for k, v in model.state_dict().items()}
+                save_tensors(out, tensors, about | {"trained_on": sorted(set(arrays["hashes"].tolist()))})
+                reported = time.monotonic()
+            if share == 1:
+                break
+
+
+if __name__ == "__main__":
+    main()
