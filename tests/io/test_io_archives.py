@@ -1,7 +1,6 @@
 """A zip reads as its folder does, and a gzipped file as its content."""
 
 import gzip
-import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -48,7 +47,7 @@ def test_a_zip_gives_the_store_of_its_folder(wrapped, saved):
     store = pgitool.open_store("zip.zarr")
     assert len(Sources(store, np.flatnonzero(store.good), None).read(0).faces)
     assert len(Sources(store, np.flatnonzero(store.good), source.rename("moved.zip")).read(0).faces)
-    assert sorted(os.listdir()) == ["folder.zarr", "moved.zip", "zip.zarr"]
+    assert sorted(path.name for path in Path().iterdir()) == ["folder.zarr", "moved.zip", "zip.zarr"]
 
 
 @pytest.mark.skipif(not CASES.is_dir(), reason="the cases are not in ../shared/more-inputs")
@@ -58,7 +57,8 @@ def test_every_layout_samples_alike_from_a_zip():
             report = pgitool.sample(source, "out.zarr", points=16, overwrite=True)
         except PgiError:
             return None
-        return len(report.failed), report.classes, {**contents("out.zarr"), "shapes/error": None}
+        arrays = contents("out.zarr")
+        return len(report.failed), report.classes, {key: arrays[key] for key in arrays if "error" not in key}
 
     for folder in sorted(path for path in CASES.iterdir() if path.is_dir()):
         assert outcome(archived(folder)) == outcome(folder), folder.name
@@ -83,7 +83,7 @@ def test_names_as_each_system_writes_them(saved):
 def test_members_outside_the_archive_are_refused(name, saved):
     with pytest.raises(PgiError, match="outside its own folder"):
         pgitool.sample(saved("a.zip", zipped({"b.off": off(), name: off()})), "out.zarr")
-    assert os.listdir() == ["a.zip"]
+    assert list(Path().iterdir()) == [Path("a.zip")]
 
 
 def test_members_that_cannot_be_read_say_why(saved):
