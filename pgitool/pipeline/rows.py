@@ -42,13 +42,15 @@ class ShapeFile:
         self, path: Path, item: int, label_file: LabelFile | None, options: ReadOptions, up: int
     ) -> None:
         self.path, self.options, self.up = path, options, up
-        self.shape, self.hash = load_shape(path, item, options)
-        self.labels = read_labels_of(self.shape, label_file)
+        read, self.hash = load_shape(path, item, options)
+        self.labels = read_labels_of(read, label_file)
         self.parts_hash = label_file.hash if label_file else self.hash
         with blaming(path):
-            if isinstance(self.shape, Cloud) and not options.keep_strays:
-                self.shape = _without_strays(self.shape)
+            self.shape = (
+                _without_strays(read) if isinstance(read, Cloud) and not options.keep_strays else read
+            )
             self.surface = Surface(self.shape) if isinstance(self.shape, Mesh) else self.shape
+            clean = self.shape is read
             unused = [] if label_file or options.parts else unused_label_fields(self.shape)
             self.values: dict[str, Any] = {
                 "status": Status.GOOD,
@@ -56,7 +58,7 @@ class ShapeFile:
                 "up": up,
                 "reading": reading_key(options),
                 "unused_fields": storable("\n".join(unused)),
-                "fingerprint": fingerprint(self.surface, up),
+                "fingerprint": fingerprint(self.surface if clean else read, up, clean),
             }
 
     @property
