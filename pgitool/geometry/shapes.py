@@ -18,7 +18,7 @@ _TEXTURE_SIDE = 1024  # Larger images are shrunk as they are decoded: points are
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """A column's name without case, punctuation, unit or CloudCompare's prefix: `//X (m)` is `x`."""
-    return re.sub(r"^scalar_(?!field)|\(.*|\[.*|[ _](?:m|mm|cm|ft)\W*$|[\W_]", "", name.lower())
+    return re.sub(r"^scalar_(?!field)|\(.*|\[(?![\dxyz]\]).*|[ _](?:m|mm|cm|ft)\W*$|[\W_]", "", name.lower())
 
 
 class Listed(NamedTuple):

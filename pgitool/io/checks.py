@@ -149,8 +149,9 @@ def _has_area(vertices: np.ndarray, faces: np.ndarray) -> bool:
 
 def lengths(vectors: np.ndarray) -> np.ndarray:
     """Euclidean lengths [P]; infinite where they overflow."""
-    vectors = _doubles(vectors)
-    return np.sqrt(np.einsum("pk,pk->p", vectors, vectors))
+    with np.errstate(invalid="ignore", over="ignore"):
+        x, y, z = (np.square(column, dtype=np.float64) for column in vectors.T)
+        return np.sqrt(np.add(np.add(x, y, out=x), z, out=x), out=x)
 
 
 def _unit(normals: np.ndarray | None) -> np.ndarray | None:
@@ -160,9 +161,13 @@ def _unit(normals: np.ndarray | None) -> np.ndarray | None:
     usable = np.isfinite(length) & (length > 0)
     if 2 * np.count_nonzero(usable) <= len(usable):
         return None
-    unit = np.zeros(normals.shape, np.float32)
-    with np.errstate(invalid="ignore"):
-        return np.divide(normals, length[:, None], out=unit, where=usable[:, None], casting="same_kind")
+    unit = np.empty(normals.shape, np.float32)
+    with np.errstate(all="ignore"):
+        for axis in range(3):  # NumPy is slow along an axis of three.
+            np.divide(normals[:, axis], length, out=unit[:, axis], casting="same_kind")
+    if not usable.all():
+        unit[~usable] = 0
+    return unit
 
 
 def color_bytes(colors: np.ndarray | None) -> np.ndarray | None:
@@ -179,8 +184,7 @@ def color_bytes(colors: np.ndarray | None) -> np.ndarray | None:
     if not (low >= -_OVERSHOOT and top < 2**16):
         return None
     if top <= 1 + _OVERSHOOT:
-        return np.rint(colors.clip(0, 1) * 255.0).astype(np.uint8, order="C")
-    if colors.dtype.kind == "f":
-        colors = np.rint(colors).clip(0, 2**16 - 1)
-    # Programs widen a byte by a factor of 256 or 257. The upper byte undoes both.
-    return (colors if top <= 255 else colors.astype(np.uint16, copy=False) >> 8).astype(np.uint8, order="C")
+        colors = colors.clip(0, 1) * 255.0
+    elif top > 255:  # Programs widen a byte by a factor of 256 or 257. The upper byte undoes both.
+        colors = colors.astype(np.uint16, copy=False) >> 8
+    return (np.rint(colors) if colors.dtype.kind == "f" else colors).astype(np.uint8, order="C")

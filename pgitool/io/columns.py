@@ -26,6 +26,7 @@ _COLORS = ("red green blue", "r g b", "rf gf bf", "diffusered diffusegreen diffu
 _COLOR = r"colou?rs?|rgba?(?:olors)?"
 _SPLAT = ("fdc0", "fdc1", "fdc2")  # A Gaussian splat's spherical harmonics of degree 0,
 _HARMONIC = 0.28209479177387814  # whose basis function is this constant.
+_BLOCK = 8192  # Rows copied at once, so that a wide table passes through the cache only once.
 _WIDEST = 16  # Wider arrays are images, features or matrices.
 
 # What arrays are called in NPZ and HDF5 files, best first.
@@ -106,8 +107,9 @@ def stacked(columns: Fields, names: Triple, dtype: type | None = None) -> np.nda
         raise ShapeError(f"its column {wordy[0]!r} does not hold numbers", "export it again")
     table = np.empty((len(columns[names[0]]), len(names)), dtype or np.result_type(*map(columns.get, names)))
     with np.errstate(invalid="ignore", over="ignore"):
-        for at, name in enumerate(names):
-            table[:, at] = columns[name]
+        for start in range(0, len(table), _BLOCK):
+            for at, name in enumerate(names):
+                table[start : start + _BLOCK, at] = columns[name][start : start + _BLOCK]
     return table
 
 
@@ -152,7 +154,7 @@ def _cloud(points: np.ndarray, others: Fields, names: tuple[str, ...]) -> Cloud:
         return make_cloud(points, columns=names)
     colors, others = colors_of(others)
     directions = roles_of(tuple(others)).normals
-    normals = stacked(others, directions, np.float64) if _are_numbers(others, directions) else None
+    normals = stacked(others, directions) if _are_numbers(others, directions) else None
     cloud = make_cloud(points, normals, colors, others, names)
     return cloud if cloud.normals is None else replace(cloud, fields=_without(cloud.fields, directions))
 

@@ -32,8 +32,7 @@ def guess_names(
     names += [""] * (width - after)
     if width == after:
         return names
-    sample = sample_rows(table).astype(np.float64)
-    sample = sample[np.isfinite(sample[:, first:after]).all(axis=1)]
+    sample = _finite_sample(table, slice(first, after))
 
     def free() -> list[int]:
         starts = range(after, min(width, after + 16) - 2)
@@ -53,10 +52,10 @@ def guess_names(
 
 def has_point_numbers(table: np.ndarray) -> bool:
     """Whether the first column numbers the points. Refuses a table in which it may or may not be x."""
-    if table.shape[1] == 3:
+    start = float(table[0, 0])
+    if table.shape[1] == 3 or (start < _CLOCK and start % 1 > 0):
         return False
-    sample = sample_rows(table).astype(np.float64)
-    sample = sample[np.isfinite(sample[:, :4]).all(axis=1)]
+    sample = _finite_sample(table, slice(4))
     if len(sample) < 2:
         return False
     first = sample[:, 0]
@@ -76,6 +75,13 @@ def has_point_numbers(table: np.ndarray) -> bool:
         if (np.diff(first) > 0).all():
             raise _may_be_x("rising whole numbers", "id")
     return False
+
+
+def _finite_sample(table: np.ndarray, columns: slice) -> np.ndarray:
+    """Some rows that are finite in `columns`, stored column by column as they are then looked at."""
+    sample = sample_rows(table).astype(np.float64, order="F")
+    finite = np.isfinite(sample[:, columns])
+    return sample if finite.all() else sample[finite.all(axis=1)]
 
 
 def _may_be_x(what: str, name: str) -> ShapeError:
@@ -99,13 +105,13 @@ def are_normals(columns: np.ndarray) -> bool:
 
 
 def _are_colors(columns: np.ndarray) -> bool:
-    if not columns.size or not (columns.min() >= 0 and 0 < columns.max() <= 255):
+    if not columns.size:
         return False
-    if columns.max() <= 1:
-        return True
+    lows, tops = columns.min(axis=0), columns.max(axis=0)
+    if not (lows.min() >= 0 and 0 < (top := tops.max()) <= 255):
+        return False
     # Return numbers and classes vary, but stay small.
-    small = (columns.max(axis=0) < 16) & (np.ptp(columns, axis=0) > 0)
-    return _are_whole(columns) and not small.any() and columns.max() >= 16
+    return bool(top <= 1 or (top >= 16 and not ((lows < tops) & (tops < 16)).any() and _are_whole(columns)))
 
 
 def _color_start(sample: np.ndarray, starts: list[int], suffix: str, strict: bool) -> int | None:

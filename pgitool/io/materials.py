@@ -1,6 +1,7 @@
 """Wavefront materials, and the images that meshes name. A file that is missing only costs its colours."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Mesh, Texture
-from pgitool.io.files import linked_bytes, linked_path
+from pgitool.io.files import is_file, linked_bytes, linked_path
 from pgitool.io.unicode import as_utf8
 
 _STATEMENT = re.compile(
@@ -45,10 +46,9 @@ def _linked(path: Path, name: str, what: str) -> tuple[bytes, str] | None:
     """A file's bytes and the name that found it. Exporters write paths of their own machine."""
     name = name.strip().strip('"')
     for attempt in dict.fromkeys([name, re.split(r"[/\\]", name)[-1]]):
-        try:
-            return linked_bytes(path, attempt, what), attempt
-        except ShapeError:
-            continue
+        with suppress(ShapeError):
+            if is_file(linked_path(path, attempt)):  # Far quicker than failing.
+                return linked_bytes(path, attempt, what), attempt
     return None
 
 

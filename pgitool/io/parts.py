@@ -1,6 +1,7 @@
 """Part labels: from a file beside a shape, or from the shape's own file."""
 
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +28,7 @@ _ENDINGS = (
 # Where data sets keep the labels of the shapes in a folder: ShapeNetPart, SemanticKITTI and MeshCNN.
 _APART = {"points": "points_label/{}.seg", "velodyne": "labels/{}.label"}
 _APART |= dict.fromkeys(("train", "test", "val"), "seg/{}.eseg")
+_FOLLOW = os.access not in os.supports_follow_symlinks
 _HEADERS = ("label", "labels", "part", "parts", "seg")
 _FEW = 32  # faces or points, each of which may well be a part of its own
 
@@ -44,18 +46,27 @@ def find_label_file(shape_file: Path, options: ReadOptions = DEFAULT_OPTIONS) ->
     """The file that labels a shape, unless `--parts` says where its labels are."""
     if options.parts is not None:
         return None
-    folder, stem = shape_file.absolute().parent, Path(without_gz(shape_file.name)).stem
-    names = [stem + ending for ending in _ENDINGS] + [f"{shape_file.name}.seg"]
-    candidates = [folder / name for name in dict.fromkeys(names)]
-    if folder.name in _APART:
-        candidates.append(folder.parent / _APART[folder.name].format(stem))
-    if not (found := [path for path in candidates if is_file(path)]):
+    # As text, since this runs for every file of a source and paths are slow to build.
+    folder, name = os.path.split(shape_file.absolute())
+    above, kind = os.path.split(folder)
+    stem = without_gz(name).rpartition(".")[0] or name
+    candidates = [f"{folder}/{stem}{ending}" for ending in _ENDINGS] + [f"{folder}/{name}.seg"]
+    if kind in _APART:
+        candidates.append(f"{above}/{_APART[kind].format(stem)}")
+    if not (found := [Path(path) for path in candidates if _is_there(path)]):
         return None
     with blaming(found[0]):
         data = file_bytes(found[0])
         if other := next((path for path in found[1:] if file_bytes(path) != data), None):
             raise ShapeError(f"labels the same shape as {other}", "keep one")
         return LabelFile(found[0], data)
+
+
+def _is_there(path: str) -> bool:
+    """A link to a drive that is away counts, so that its labels fail to be read and do not vanish."""
+    return os.access(path, os.F_OK, follow_symlinks=_FOLLOW) or (
+        ".zip" in path.lower() and is_file(Path(path))
+    )
 
 
 def element_count(shape: Shape) -> int:

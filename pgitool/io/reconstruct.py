@@ -8,9 +8,10 @@ from types import ModuleType
 import numpy as np
 
 from pgitool.errors import PgiError
-from pgitool.files import write_whole
+from pgitool.files import open_whole
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.shapes import Cloud
+from pgitool.io.write import ReplaceIf
 
 NORMAL_POINTS = 12
 DEPTHS = (6, 11)  # of the octree, least and most
@@ -28,7 +29,7 @@ def require_meshlab() -> ModuleType:
     return pymeshlab
 
 
-def write_poisson_surface(path: Path, cloud: Cloud) -> None:
+def write_poisson_surface(path: Path, cloud: Cloud, replace_if: ReplaceIf = None) -> None:
     """Write a PLY mesh in the cloud's coordinates. Normals are estimated if the cloud has none."""
     meshlab = require_meshlab()
     xyz, center, scale = normalise(cloud.points)
@@ -52,6 +53,7 @@ def write_poisson_surface(path: Path, cloud: Cloud) -> None:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "surface.ply")
             meshes.save_current_mesh(os.fspath(file))
-            write_whole(path, file.read_bytes())
+            with open_whole(path, replace_if) as output:
+                output.write(file.read_bytes())
     except meshlab.PyMeshLabException as error:
         raise PgiError(f"{path}: pymeshlab found no surface ({error}); drop --mesh") from error

@@ -65,6 +65,8 @@ class Rows:
     @cached_property
     def starts(self) -> np.ndarray:
         """Each row's first place in `values`."""
+        if (table := self.table()) is not None:
+            return np.arange(0, table.size, table.shape[1])
         return np.cumsum(self.widths, dtype=np.int64) - self.widths
 
     def table(self) -> np.ndarray | None:
@@ -110,21 +112,10 @@ class Rows:
         values = self.values[np.repeat(keep, self.widths)]
         return Rows(self.data, values, self.widths[keep], self.offsets[keep], self.end)
 
-    @cached_property
-    def _initials(self) -> bytes:
-        """Each row's first byte, in lower case."""
-        return (np.frombuffer(self.data, np.uint8).take(self.offsets) | 0x20).tobytes()
-
     def starting(self, keyword: bytes) -> np.ndarray:
         """The rows whose first field is `keyword`, in either case."""
-        text = np.frombuffer(self.data, np.uint8)
-        if keyword[0] not in self._initials:
-            return np.empty(0, np.intp)
-        rows = np.flatnonzero(np.frombuffer(self._initials, np.uint8) == keyword[0])
-        for place, letter in enumerate(keyword[1:], 1):
-            rows = rows[text.take(self.offsets[rows] + place, mode="clip") | 0x20 == letter]
-        after = self.offsets[rows] + len(keyword)
-        return rows[(after == len(text)) | (text.take(after, mode="clip") <= ord(" "))]
+        text, rows = np.frombuffer(self.data, np.uint8), np.empty(len(self), np.int64)
+        return rows[: tokenizer.find_rows(text, self.offsets, np.frombuffer(keyword, np.uint8), rows)]
 
     def refuse(self, bad: np.ndarray, problem: str, rows: np.ndarray | None = None) -> None:
         """Raise for the first row where `bad`, a mask over `rows` (default all), is set."""

@@ -1,4 +1,4 @@
-"""The kernel that turns text into rows of numbers, for every text format."""
+"""The kernels that turn text into rows of numbers, for every text format."""
 
 import numpy as np
 
@@ -15,8 +15,8 @@ _POWERS = np.array([float(f"1e{exponent}") for exponent in range(309)])
 _U = np.uint64
 _0, _1, _2, _10, _ZERO = _U(0), _U(1), _U(2), _U(10), _U(ord("0"))
 _FULL = _U(10**17)
-_MINUS, _PLUS, _DOT, _CR, _LF, _E, _PAREN, _DIGIT = b"-+.\r\ne(0"
-_LOWER = 0x20
+_MINUS, _PLUS, _DOT, _CR, _LF, _E, _PAREN, _DIGIT, _QUOTE = b'-+.\r\ne(0"'
+_LOWER = _SPACE = 0x20
 _NAN, _INF, _WINDOWS_NAN = map(int.from_bytes, (b"nan", b"inf", b"1.#"))
 
 
@@ -138,7 +138,9 @@ def tokenize(
                 if not number or kind == SUFFIX:
                     while at < end:
                         kind = meaning[text[at]]
-                        if kind == NEWLINE or (kind == QUOTE if quoted else kind >= JOIN):
+                        if quoted and kind == QUOTE and at + _1 < end and text[at + _1] == text[at]:
+                            at += _1  # A doubled quote stands for one.
+                        elif kind == NEWLINE or (kind == QUOTE if quoted else kind >= JOIN):
                             break
                         at += _1
                 if not number:
@@ -172,31 +174,58 @@ def find_cells(
 ) -> None:
     """Find where each row's cell of `column` starts and ends, without its quotes and surrounding spaces."""
     parting = DELIMITER if delimited else SPACE
+    end = _U(len(text))
     for row in range(len(offsets)):
-        at, cell, filled = offsets[row], 0, False
-        quoted = at > 0 and meaning[text[at - 1]] == QUOTE
-        while at < len(text) and cell <= column:
-            kind = meaning[text[_U(at)]]
+        at, cell, filled = _U(offsets[row]), 0, False
+        quoted = at > _0 and meaning[text[at - _1]] == QUOTE
+        while at < end and cell <= column:
+            first, kind = at, meaning[text[at]]
+            at += _1
             if kind == NEWLINE:
                 break
+            if kind == QUOTE and quoted and at < end and text[at] == text[first]:
+                at, kind = at + _1, PLAIN
             if kind == QUOTE:
                 quoted = not quoted
             elif kind == parting and not quoted:
                 cell += delimited or filled
                 filled = False
-            elif kind == COMMENT and not quoted and filled == delimited and meaning[text[at - 1]] == SPACE:
+            elif (
+                kind == COMMENT
+                and not quoted
+                and filled == delimited
+                and meaning[text[max(first, _1) - _1]] == SPACE
+            ):
                 break
             elif kind != SPACE:
+                while at < end and meaning[text[at]] == PLAIN:
+                    at += _1
                 if cell == column:
-                    spans[row, 0] = spans[row, 0] if filled else at
-                    spans[row, 1] = at + 1
+                    spans[row, 0] = spans[row, 0] if filled else np.int64(first)
+                    spans[row, 1] = at
                 filled = True
-            at += 1
 
 
 @kernel
 def copy_cells(text: np.ndarray, spans: np.ndarray, letters: np.ndarray) -> None:
     """Write the `spans` [R, 2] of `text` to the rows of `letters` [R, n] uint8."""
     for row in range(len(spans)):
-        for place in range(min(spans[row, 1] - spans[row, 0], letters.shape[1])):
-            letters[row, place] = text[spans[row, 0] + place]
+        at, end, place = spans[row, 0], spans[row, 1], 0
+        while at < end and place < letters.shape[1]:
+            letters[row, place] = text[at]
+            at += 2 if text[at] == _QUOTE and at + 1 < end and text[at + 1] == _QUOTE else 1
+            place += 1
+
+
+@kernel
+def find_rows(text: np.ndarray, offsets: np.ndarray, keyword: np.ndarray, rows: np.ndarray) -> int:
+    """Write the `rows` that start with the lower-case `keyword`, in either case. Returns their number."""
+    found, size, end = 0, _U(len(keyword)), _U(len(text))
+    for row in range(len(offsets)):
+        at, same = _U(offsets[row]), _0
+        while same < size and at + same < end and text[at + same] | _LOWER == keyword[same]:
+            same += _1
+        if same == size and (at + size == end or text[at + size] <= _SPACE):
+            rows[found] = row
+            found += 1
+    return found

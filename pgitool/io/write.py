@@ -29,6 +29,7 @@ from pgitool.report import log
 _ROWS = 2**16  # of text, formatted at once
 _DIGITS = {2: "%.9g", 4: "%.9g"}  # enough to lose nothing, by a float's bytes; doubles take what they need
 
+ReplaceIf = Callable[[Path], bool] | None
 Writer = Callable[[Cloud, BinaryIO], list[str]]
 """Writes a cloud, and returns what the file cannot hold."""
 
@@ -133,21 +134,26 @@ def check_writable(path: Path) -> None:
         raise PgiError("clouds are not written in this format", f"end the name in {', '.join(WRITERS)}", path)
 
 
-def write_cloud(path: str | Path, cloud: ShapeLike) -> list[str]:
+def write_cloud(path: str | Path, cloud: ShapeLike, replace_if: ReplaceIf = None) -> list[str]:
     """Write a `Cloud` or an array of points, whole or not at all, in the format that `path` ends in.
 
     Points keep their precision, and fields their types. Returns what the format cannot hold, and logs it.
+    `replace_if` is shown the finished temporary file, and may leave `path` as it is.
     """
     path = Path(path)
     check_writable(path)
     cloud, suffix = _prepared(cloud), path.suffix.lower()
-    with open_whole(path) as file:
+    with open_whole(path, replace_if) as file:
         lost = WRITERS[suffix](cloud, file)
     if suffix not in _LAS and _has_coordinate_system(cloud):
         lost.append("the coordinate system")
+    log_lost(path, lost)
+    return lost
+
+
+def log_lost(path: Path, lost: list[str]) -> None:
     if lost:
         log.warning("%s cannot hold %s", path, ", ".join(lost))
-    return lost
 
 
 def _prepared(given: ShapeLike) -> Cloud:

@@ -1,6 +1,7 @@
 """LAS and LAZ, through laspy. A cloud that came from such a file keeps its header and coordinate system."""
 
 import copy
+import math
 from typing import BinaryIO
 
 import laspy
@@ -39,7 +40,8 @@ def write_las(cloud: Cloud, file: BinaryIO, compress: bool) -> list[str]:
             lost.append(name)
         else:
             extras[extra] = values
-    header.add_extra_dims([laspy.ExtraBytesParams(name, values.dtype) for name, values in extras.items()])
+    if extras:
+        header.add_extra_dims([laspy.ExtraBytesParams(name, values.dtype) for name, values in extras.items()])
     points = laspy.ScaleAwarePointRecord.zeros(len(cloud.points), header=header)
     points.X, points.Y, points.Z = np.rint((cloud.points - header.offsets) / header.scales).astype(np.int32).T
     if cloud.header is None:  # Zero is not valid for these.
@@ -71,10 +73,24 @@ def _header(cloud: Cloud) -> laspy.LasHeader:
         header.set_version_and_point_format(max(header.version, laspy.header.Version(1, 2)), point_format)
     ends = np.array([cloud.points.min(axis=0), cloud.points.max(axis=0)], np.float64)
     if cloud.header is None or not (np.abs(ends - header.offsets) < _STEPS * header.scales).all():
-        # The finest power of ten that spans the cloud, about a round offset near its middle.
-        step = 10 ** np.ceil(np.log10(max(np.ptp(ends, axis=0).max(), 1e-30) / _STEPS))
+        step = _step(cloud.points, np.ptp(ends, axis=0).max())
         header.scales, header.offsets = np.full(3, step), np.rint(ends.mean(axis=0) / step / 1e6) * step * 1e6
     return header
+
+
+def _step(points: np.ndarray, extent: float) -> float:
+    """A thousandth, or the next finer power of ten that loses nothing, as far as 32 bits span the extent."""
+    finest = math.ceil(math.log10(max(extent, 1e-30) / (_STEPS // 2)))
+    steps = (10.0**power for power in range(min(-3, finest + 6), finest, -1))
+    return next(
+        (step for step in steps if _lie_on_grid(points[:64], step) and _lie_on_grid(points, step)),
+        10.0**finest,
+    )
+
+
+def _lie_on_grid(points: np.ndarray, step: float) -> bool:
+    counts = points.astype(np.float64) / step
+    return bool(np.abs(counts - np.rint(counts)).max() < 1e-3)
 
 
 def _columns(cloud: Cloud) -> Fields:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pgitool.files import write_whole
+from pgitool.files import open_whole
 from pgitool.geometry.shapes import Cloud, Fields, Labels, Mesh, Shape
 from pgitool.geometry.surface import GOLDEN
 from pgitool.io.guess import COLORS
 from pgitool.io.labelling import is_unclassified, labels_as_field
-from pgitool.io.write import write_cloud
+from pgitool.io.write import ReplaceIf, log_lost, write_cloud
 from pgitool.io.write_ply import write_ply
 
 PALETTE = (
@@ -28,7 +28,7 @@ def label_file(folder: Path, stem: str, names: list[str]) -> Path:
     return folder / (f"{stem}_labels.txt" if named else f"{stem}.seg")
 
 
-def write_label_file(path: Path, labels: Labels) -> None:
+def write_label_file(path: Path, labels: Labels, replace_if: ReplaceIf = None) -> None:
     if path.suffix == ".seg":
         lines = np.array([*labels.names, "-1"], object)[labels.values].tolist()
     else:
@@ -37,7 +37,8 @@ def write_label_file(path: Path, labels: Labels) -> None:
             (name, " ".join(map(str, some.tolist()))) for name, some in zip(labels.names, rows, strict=True)
         ]
         lines = [line for pair in lists if pair[1] for line in pair]
-    write_whole(path, "\n".join([*lines, ""]).encode())
+    with open_whole(path, replace_if) as file:
+        file.write("\n".join([*lines, ""]).encode())
 
 
 def part_colours(count: int) -> np.ndarray:
@@ -71,14 +72,16 @@ def _painted(shape: Shape, labels: Labels) -> Shape:
     )
 
 
-def write_coloured(path: Path, shape: Shape, labels: Labels) -> None:
+def write_coloured(path: Path, shape: Shape, labels: Labels, replace_if: ReplaceIf = None) -> None:
     """The shape with all its fields and a `label`. Only PLY holds meshes, and only PLY is painted by part."""
     if isinstance(shape, Mesh):
-        write_whole(path, coloured_ply(shape, labels))
+        with open_whole(path, replace_if) as file:
+            log_lost(path, write_ply(_painted(shape, labels), file))
     elif path.suffix.lower() == ".ply":
-        write_cloud(path, _painted(shape, labels))
+        write_cloud(path, _painted(shape, labels), replace_if)
     else:
-        write_cloud(path, _classified(labels_as_field(replace(shape, labels=labels._replace(field=None)))))
+        labelled = labels_as_field(replace(shape, labels=labels._replace(field=None)))
+        write_cloud(path, _classified(labelled), replace_if)
 
 
 def _classified(cloud: Cloud) -> Cloud:

@@ -40,7 +40,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     fields, names = {}, {}
     for name, keywords in ("groups", (b"g", b"o")), ("materials", (b"usemtl",)):
         # Programs mark parts with one of `g` and `o`, and often name the whole model with the other.
-        if found := [found for keyword in keywords if (found := _in_force(rows, keyword, face_rows))]:
+        if found := [pair for keyword in keywords if (pair := _in_force(rows, keyword, face_rows))]:
             fields[name], names[name] = max(found, key=lambda pair: min(len(pair[1]), 2))
     mesh = make_mesh(vertices, corners, sizes, 1, colors, face_fields=fields)
     if not names:

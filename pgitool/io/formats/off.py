@@ -56,6 +56,6 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
 
 def _colors(rows: Rows, column: int | np.ndarray) -> np.ndarray | None:
     """Red, green and blue from `column` on, if every row has them."""
-    if not len(rows) or (rows.widths < column + 3).any():
+    if not len(rows) or rows.widths[0] < 6 or (rows.widths < column + 3).any():
         return None
     return rows.values[(rows.starts + column)[:, None] + np.arange(3)]

@@ -87,7 +87,7 @@ def _point_rows(rows: Rows, layout: Layout, wordy: bool) -> Rows:
         raise ShapeError("has no points under its header", "export it again")
     declared = layout.declared
     keep = np.ones(len(rows), bool)
-    if wordy:
+    if wordy and (rows.values[rows.starts + rows.widths // 2] == WORD).any():
         keep = np.logical_or.reduceat(rows.values != WORD, rows.starts)
         # Numbers in a form that is not understood are words too, and must not vanish.
         words = np.flatnonzero(~keep)

@@ -14,7 +14,7 @@ from pgitool.io.problems import damaged
 from pgitool.io.text import Dialect, describe_line, scan, text_start
 from pgitool.io.tokenizer import WORD
 
-_SAMPLE_ROWS = 64
+_SAMPLE_ROWS, _SAMPLE_BYTES = 64, 2**15
 _LINES = re.compile(rb"[^\r\n]+")
 _COMMENT = re.compile(rb'[\s"]*(#|//|%)[#/%]*')
 _FIELD = re.compile(rb'[^\s,;|"]+')
@@ -46,7 +46,10 @@ def find_layout(data: bytes) -> Layout:
     # The way of writing that yields most numbers; among equals, the one that the header is written in.
     best: tuple[tuple[int, bool, int], Layout] | None = None
     headers = {delimiter: _names(above, delimiter) for delimiter in _DELIMITERS}
-    for (delimiter, _), dialect in _DIALECTS.items():
+    head = data[start : start + _SAMPLE_BYTES]
+    for (delimiter, decimal), dialect in _DIALECTS.items():
+        if delimiter not in head or (decimal == b"," and decimal not in head):
+            continue
         values = scan(data, start, dialect, _SAMPLE_ROWS).values
         words = int(np.count_nonzero(values == WORD))
         score = (len(values) - words, bool(headers[delimiter]), -words)
@@ -131,5 +134,5 @@ def _cells(line: bytes, delimiter: bytes) -> list[str]:
     if comment:
         text = text.rpartition(":")[2]  # As in "# columns: x y z".
     if not delimiter:
-        text = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", text).replace("\t", " ").strip()
+        text = re.sub(r"\([^()]*\)|\[(?![\dxyz]\])[^\[\]]*\]", "", text).replace("\t", " ").strip()
     return next(csv.reader([text], delimiter=delimiter.decode() or " ", skipinitialspace=True), [])
