@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import compress, repeat
+from operator import itemgetter
 from pathlib import Path
 
 from pgitool.errors import PgiError, ShapeError
@@ -142,12 +143,13 @@ def _apply_labels(labels: LabelRows | None, shapes: Shapes, packed: Packed, list
     if not labels:
         return None
     origin, has_tests = labels.path.name if isinstance(labels, Labels) else "the labels", False
-    matches = zip(shapes.index("").find_all((key, ()) for key in labels), labels, strict=True)
-    for match, key in sorted(((match, key) for match, key in matches if match), key=lambda pair: pair[0].fit):
+    keys = list(labels)
+    for row, _, places in sorted(shapes.index("").find_all(keys), key=itemgetter(1)):  # The best fit is last.
+        key = keys[row]
         label, split = labels[key]
         listing.labelled.add(key)
         has_tests |= split in (TEST, EVAL)
-        for place in match.places:
+        for place in places:
             if label:
                 shapes.labels[place] = label
                 if place in packed:

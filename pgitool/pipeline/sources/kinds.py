@@ -9,7 +9,7 @@ from pgitool.io.files import file_bytes, without_gz
 from pgitool.io.formats import find_format, suffix_of
 from pgitool.io.problems import impostor
 from pgitool.io.unicode import as_utf8
-from pgitool.pipeline.sources.splits import MENTION, split_named
+from pgitool.pipeline.sources.splits import split_named
 from pgitool.pipeline.sources.tables import cells_of, header_of, is_shape_name
 
 LIST_OR_NOTES = "list or notes"
@@ -24,6 +24,8 @@ _KINDS = {
     **dict.fromkeys((".seg", ".labels", ".label", ".eseg", ".seseg"), "part labels"),
     ".mtl": "material",
 }
+# A first line that may head a column of splits, or a second that may start with a file's name.
+_MAY_LIST = re.compile(rb"[^\n]*?(?:split|set|partition|train|test)|[^\n]*\n[^,;\t\n]*\.\d?[a-df-z]", re.I)
 _HEAD = 8192
 
 
@@ -43,7 +45,8 @@ def file_kind(folder: Path, name: str) -> str | None:
     """What a file is, or None if it is to be read as a shape."""
     if is_hidden(name):
         return "hidden"
-    suffix, known = suffix_of(name), find_format(name)
+    suffix = suffix_of(name)
+    known = suffix in ANY_TEXT or find_format(name)
     if known and suffix not in ANY_TEXT:
         return None
     lower = without_gz(name).lower()
@@ -68,9 +71,9 @@ def _may_hold_points(path: Path, lines: int = 1) -> bool:
         return lines == 1
     if impostor(head) or b"\0" in head:
         return lines == 1
-    for count, found in enumerate(POINT_LINE.finditer(head), 1):
+    for count, _ in enumerate(POINT_LINE.finditer(head), 1):
         if count >= lines:
-            return not (found.start() and _lists_shapes(head.decode(errors="replace")))
+            return not (_MAY_LIST.match(head) and _lists_shapes(head.decode(errors="replace")))
     return False
 
 
@@ -79,6 +82,6 @@ def _lists_shapes(head: str) -> bool:
     rows = [cells for _, cells in cells_of("\n".join(head.split("\n", 4)[:4]))]
     if not rows or names_positions(rows[0]):
         return False
-    if MENTION.search(head) and (header := header_of(rows[0])) and header.split is not None:
+    if (header := header_of(rows[0])) and header.split is not None:
         return True
     return len(rows) > 1 and all(is_shape_name(cells[0]) for cells in rows[1:])

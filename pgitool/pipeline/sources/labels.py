@@ -80,6 +80,6 @@ def _with_every_column(header: Header | None, headings: Cells | None, rows: list
         header = header._replace(name=free.pop(0) if free else 0)
     if header.label is None and header.split is None:
         raise ShapeError(
-            f"has no column of classes or splits among {headings[:12]}", "head one `class` or `split`"
+            f"has no column of classes or splits among {list(headings[:12])}", "head one `class` or `split`"
         )
     return header

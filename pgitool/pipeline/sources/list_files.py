@@ -28,14 +28,16 @@ MAX_LIST_BYTES = 2**28
 _SECTION = re.compile(r"^[ \t#\[]*+(\w++)\]?[ \t]*(?:[:=]|\r?$)", re.MULTILINE)  # `[train]` or `train:`
 _PUNCTUATION = re.compile(r"^[ \t]*- +|^[ \t]*\[|\][ \t]*\r?$", re.MULTILINE)  # of lists in YAML or Python
 _SAMPLE = 64  # rows that show which column names the shapes
-_MOST_HINTS = 8
+MOST_HINTS = 8
 
 
-class Row(NamedTuple):
-    name: str
-    hints: Sequence[str]  # Words that may tell apart shapes with this name.
-    label: str | None
-    split: str
+class Rows(NamedTuple):
+    """The columns of a list."""
+
+    names: list[str]
+    splits: list[str | None]
+    labels: list[str]
+    cells: list[Cells]
 
 
 class Table(NamedTuple):
@@ -44,25 +46,26 @@ class Table(NamedTuple):
     header: Header | None = None
     hints: Sequence[str] = ()
 
-    def named_rows(self, names: Names) -> Iterator[Row]:
-        """Its rows that have a split. `names` shows which of the columns names the shapes."""
-        header = self.header or Header()
-        rows = self.rows
+    def named_rows(self, names: Names) -> Iterator[Rows]:
+        """Its rows, once for each column of names. `names` shows which columns those are."""
+        header, rows = self.header or Header(), self.rows
         if not self.header and self.split and len(rows) == 1 and _are_all_names(rows[0], names):
-            rows = [[name] for name in rows[0]]
+            rows = [(name,) for name in rows[0]]
         if header.split is None and self.split is None:
             header = header._replace(split=split_column(rows))
-            if header.split is None:
-                return
+        if header.split is not None:
+            rows = [cells for cells in rows if split_named(header.split_word(cells))]
+            splits = [split_named(header.split_word(cells)) for cells in rows]
+        else:
+            splits = [self.split] * len(rows)
+        if not any(splits):
+            return
         columns = _name_columns(rows, header, names)
-        if not self.header and (rest := _others(rows, columns, header)) and len(rest) == 1:
+        if not self.header and len(rest := _others(rows, columns, header)) == 1:
             header = header._replace(label=rest[0])
-        for cells in rows:
-            if split := self.split if header.split is None else split_named(header.split_word(cells)):
-                hints = (*self.hints, *cells[:_MOST_HINTS]) if len(cells) > 1 else self.hints
-                for column in columns:
-                    if name := " ".join(cells[column]):
-                        yield Row(name, hints, cell(cells, header.label) or None, split)
+        labels = [""] * len(rows) if header.label is None else [cell(cells, header.label) for cells in rows]
+        for column in columns:
+            yield Rows([" ".join(cells[column]) for cells in rows], splits, labels, rows)
 
     @property
     def is_like_names(self) -> bool:
@@ -103,7 +106,7 @@ def _text_tables(text: str, split: str | None) -> Iterator[Table]:
         for column, heading in enumerate(rows[0]):  # A column of names for each split.
             if split_named(heading):
                 yield Table(
-                    [[name] for cells in rows[1:] if (name := cell(cells, column))], split_named(heading)
+                    [(name,) for cells in rows[1:] if (name := cell(cells, column))], split_named(heading)
                 )
         return
     first, header = find_header(rows)
@@ -118,7 +121,7 @@ def _json_tables(value: Any, split: str | None, hints: Sequence[str]) -> Iterato
                 {"": key} | (item if isinstance(item, dict) else {" ": item}) for key, item in value.items()
             ]
             yield _record_table(records, split, hints)
-        own = [item for item in value.values() if isinstance(item, str)][:_MOST_HINTS]
+        own = [item for item in value.values() if isinstance(item, str)][:MOST_HINTS]
         for key, item in nested.items():
             yield from _json_tables(item, split_mentioned(key) or split, (key, *own, *hints))
     elif isinstance(value, list):
@@ -131,7 +134,7 @@ def _json_tables(value: Any, split: str | None, hints: Sequence[str]) -> Iterato
             elif isinstance(item, dict):
                 yield from _json_tables(item, split, hints)
             else:
-                rows.append([_text(part) for part in item] if isinstance(item, list) else [_text(item)])
+                rows.append(tuple(map(_text, item)) if isinstance(item, list) else (_text(item),))
         yield Table([cells for cells in rows if any(cells)], split, None, hints)
         yield _record_table(records, split, hints)
 
@@ -146,9 +149,9 @@ def _holds_rows(key: str, item: Any) -> bool:
 
 
 def _record_table(records: list[dict[str, Any]], split: str | None, hints: Sequence[str]) -> Table:
-    keys = list(dict.fromkeys(key for record in records[:_SAMPLE] for key in record))
+    keys = tuple(dict.fromkeys(key for record in records[:_SAMPLE] for key in record))
     return Table(
-        [[_text(record.get(key)) for key in keys] for record in records], split, header_of(keys), hints
+        [tuple(_text(record.get(key)) for key in keys) for record in records], split, header_of(keys), hints
     )
 
 

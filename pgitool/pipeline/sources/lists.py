@@ -13,9 +13,9 @@ from pgitool.io.files import list_folder, without_gz
 from pgitool.io.formats import suffix_of
 from pgitool.io.problems import blaming
 from pgitool.pipeline.sources.kinds import file_kind, text_head
-from pgitool.pipeline.sources.list_files import Row, read_tables
+from pgitool.pipeline.sources.list_files import MOST_HINTS, Rows, read_tables
 from pgitool.pipeline.sources.listing import Listing
-from pgitool.pipeline.sources.names import Fit, Match, without_extension
+from pgitool.pipeline.sources.names import Fit, without_extension
 from pgitool.pipeline.sources.shapes import Shapes
 from pgitool.pipeline.sources.splits import (
     HELD_OUT,
@@ -43,7 +43,19 @@ _NOT_LISTS = {
 }
 _FEW_FILES = 100  # In a folder with more notes than this, they are about single shapes.
 
-Claim = tuple[Fit, Row, str]  # A row that names a shape, how well, and in which list.
+
+class Claim(NamedTuple):
+    """What a list's row says of a shape that it names."""
+
+    fit: Fit
+    split: str | None
+    label: str
+    origin: str
+
+    def rank(self) -> tuple[int, ...]:
+        """A name that is surely the file's outranks that of its folder. Then testing outranks training."""
+        fit = self.fit
+        return fit.sure, fit.level, 0 if fit.sure else fit.shared, HELD_OUT.index(self.split)
 
 
 class ListFile(NamedTuple):
@@ -153,15 +165,15 @@ class Lists:
     def apply(self, listing: Listing) -> None:
         """A split's folder outranks a list, except that a list may take validation shapes from `train/`."""
         shapes, overruled = self.shapes, Counter[str]()
-        for place, (_, row, origin) in self._claims.items():
+        for place, (_, split, _, origin) in self._claims.items():
             own = shapes.splits[place]
-            if own is None or (own, row.split) == (TRAIN, VAL):
-                shapes.splits[place], shapes.origins[place] = row.split, origin
-            elif own != row.split:
+            if own is None or (own, split) == (TRAIN, VAL):
+                shapes.splits[place], shapes.origins[place] = split, origin
+            elif own != split:
                 overruled[origin] += 1
         if len(set(shapes.labels)) == 1:  # Folders give no classes.
-            for place, (_, row, _) in self._claims.items():
-                shapes.labels[place] = row.label or shapes.labels[place]
+            for place, claim in self._claims.items():
+                shapes.labels[place] = claim.label or shapes.labels[place]
         for origin, count in overruled.items():
             listing.doubts.append(
                 f"{count:,} shapes in {origin} lie in another split's folder, and keep that split"
@@ -189,55 +201,47 @@ class Lists:
                 "save it as text or CSV, or move it away",
             )
         tables, names = read_tables(file.path, file.split), self.shapes.index(file.scope)
-        rows = [
-            row
-            for table in tables
-            for row in table._replace(hints=(*table.hints, *file.hints)).named_rows(names)
-        ]
-        matches = names.find_all((row.name, row.hints) for row in rows)
-        matched = len(matches) - matches.count(None)
-        self._rows, self._matched = self._rows + len(rows), self._matched + matched
-        if matched:
+        before, example = self._matched, None
+        for table in tables:
+            for rows in table.named_rows(names):
+                self._claim(rows, (*table.hints, *file.hints), file)
+                example = rows.names[-1]
+        if self._matched > before:
             self.scopes.setdefault(file.scope, []).append(file.name)
-            self._claim(rows, matches, file)
             return
         like_names = [table for table in tables if table.is_like_names]
-        if not rows and like_names and file.declared:
+        if example is None and like_names and file.declared:
             fix = "put train, val or test in its name or in a column headed `split`, or move it away"
             raise ShapeError("looks like a split list, but gives no shape a split", fix)
         has_column = any(table.header and table.header.split is not None for table in tables)
-        if rows and like_names and (file.declared or has_column or is_shape_name(rows[-1].name)):
-            problem = (
-                f"looks like a split list, but none of its names, such as {rows[-1].name!r}, matches a shape"
-            )
+        if example and like_names and (file.declared or has_column or is_shape_name(example)):
+            problem = f"looks like a split list, but none of its names, such as {example!r}, matches a shape"
             self.faults.append(
                 PgiError(problem, f"write names like {names.paths[0]}, or move the file away", file.path)
             )
 
-    def _claim(self, rows: list[Row], matches: list[Match | None], file: ListFile) -> None:
-        claims, start, origin = self._claims, self.shapes.below(file.scope).start, file.name
-        done = set()
-        for row, match in zip(rows, matches, strict=True):
-            if match is None:
-                continue
-            if len(match.places) > 1:  # A folder may be named again and again.
-                if (key := (match.fit, match.places[0], len(match.places), row.split)) in done:
+    def _claim(self, rows: Rows, hints: tuple[str, ...], file: ListFile) -> None:
+        claims, start = self._claims, self.shapes.below(file.scope).start
+        found = self.shapes.index(file.scope).find_all(
+            rows.names, lambda row: (*hints, *rows.cells[row][:MOST_HINTS])
+        )
+        self._rows += len(rows.names)
+        claim, done = None, set()
+        for row, fit, places in found:
+            self._matched += 1
+            split, label = rows.splits[row], rows.labels[row]
+            if len(places) > 1:  # A folder may be named again and again.
+                if (key := (fit, places[0], len(places), split)) in done:
                     continue
                 done.add(key)
-            claim = (match.fit, row, origin)
-            for place in match.places:
-                held = claims.setdefault(start + place, claim)
-                if held is not claim:
+            if claim is None or claim != (fit, split, label, file.name):  # Most rows share the last one's.
+                claim = Claim(fit, split, label, file.name)
+            for place in places:
+                if (held := claims.setdefault(start + place, claim)) is not claim:
                     claims[start + place] = self._settle(held, claim)
 
     def _settle(self, *claims: Claim) -> Claim:
-        loser, winner = sorted(claims, key=_rank)
-        if loser[0][:2] == winner[0][:2] and loser[0].sure and loser[1].split == TRAIN != winner[1].split:
-            self._disputes[loser[2], winner[2]] += 1
+        loser, winner = sorted(claims, key=Claim.rank)
+        if loser.fit[:2] == winner.fit[:2] and loser.fit.sure and loser.split == TRAIN != winner.split:
+            self._disputes[loser.origin, winner.origin] += 1
         return winner
-
-
-def _rank(claim: Claim) -> tuple[int, ...]:
-    """A name that is surely the file's outranks that of its folder. Then testing outranks training."""
-    fit, row, _ = claim
-    return fit.sure, fit.level, 0 if fit.sure else fit.shared, HELD_OUT.index(row.split)

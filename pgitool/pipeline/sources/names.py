@@ -1,14 +1,13 @@
 """Which shapes a typed name means. Split lists, `--labels`, `--name` and `search` all resolve names here."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from pgitool.io.names import composed
 
-_EXTENSION = re.compile(r"(?<=.)\.\d?[a-z][\w+-]*(?:\.gz)?$", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:|file:")
 _FEW = 4  # Namesakes that are compared one by one, without an index of their folders.
 
@@ -30,6 +29,7 @@ class Match(NamedTuple):
 
 FILE = 1 << 16
 _WHOLE_NAME = [Fit(True, FILE, shared, True, True) for shared in range(1, 65)]
+_BARE_NAME = Fit(True, FILE, 1, True, False)
 
 
 def path_key(typed: str) -> str:
@@ -38,7 +38,15 @@ def path_key(typed: str) -> str:
 
 
 def without_extension(name: str) -> str:
-    return _EXTENSION.sub("", name) if "." in name else name
+    stem, _, ending = name.rpartition(".")
+    if ending == "gz":
+        return without_extension(stem)
+    return stem if stem and _is_extension(ending) else name
+
+
+@lru_cache(maxsize=256)
+def _is_extension(ending: str) -> bool:
+    return bool(re.fullmatch(r"\d?[A-Za-z][\w+-]*", ending))
 
 
 class Names:
@@ -53,14 +61,12 @@ class Names:
         self.paths = [path if path.isascii() else composed(path) for path in paths]
         self._above = above
         self._above_parts = [part for part in composed(above).split("/") if part]
-        self._places = dict(zip(self.paths, range(len(paths)), strict=True))
+        self._places = _unique_places(self.paths)
         self._namesakes: dict[str, dict[str, list[int]]] = {}
         self._known: dict[tuple[object, ...], Match | None] = {}
 
     def find(self, typed: str, hints: Sequence[str] = ()) -> Match | None:
         """The paths that fit best. Of equal ones, those in a folder that is named in `hints`."""
-        if (place := self._places.get(typed)) is not None and len(self._places) == len(self.paths):
-            return Match(_WHOLE_NAME[min(typed.count("/"), 63)], (place,))
         key = path_key(typed)
         parts = [part for part in key.split("/") if part not in ("", ".", "..")]
         if not parts:
@@ -77,22 +83,46 @@ class Names:
         places = [members[at] for at in folder.places]
         return Match(fit, places[0] if len(places) == 1 else [place for some in places for place in some])
 
-    def find_all(self, rows: Iterable[tuple[str, Sequence[str]]]) -> list[Match | None]:
-        """The matches of one list's names and hints.
+    def find_all(
+        self, typed: Sequence[str], hints: Callable[[int], Sequence[str]] = lambda row: ()
+    ) -> Iterator[tuple[int, Fit, Sequence[int]]]:
+        """The rows of one list that fit, each with its fit and places.
 
         Where some names give the right folders, one that gives another means a shape that is not here.
         """
-        matches = [self.find(typed, hints) for typed, hints in rows]
-        shared = max((match.fit.shared for match in matches if match), default=0)
-        return [
-            match if match and (match.fit.sure or match.fit.shared == shared) else None for match in matches
-        ]
+        unsure, shared = [], 0
+        places: Sequence[int]
+        for row, name in enumerate(typed):
+            # Most lists hold whole paths or bare names, and need no search.
+            if (place := self._places.get(name)) is not None:
+                fit, places = _WHOLE_NAME[min(name.count("/"), 63)], (place,)
+            elif (place := self._bare_places.get(name)) is not None:
+                fit, places = _BARE_NAME, (place,)
+            elif match := self.find(name, hints(row)):
+                fit, places = match
+            else:
+                continue
+            if fit.shared > shared:
+                shared = fit.shared
+            if fit.sure:
+                yield row, fit, places
+            else:
+                unsure.append((row, fit, places))
+        yield from (found for found in unsure if found[1].shared == shared)
+
+    @cached_property
+    def _bare(self) -> list[str]:
+        return [without_extension(path.rpartition("/")[2]) for path in self.paths]
+
+    @cached_property
+    def _bare_places(self) -> dict[str, int]:
+        return _unique_places(self._bare)
 
     @cached_property
     def _stems(self) -> dict[str, list[int]]:
         stems = defaultdict(list)
-        for place, path in enumerate(self.paths):
-            stems[_loose(without_extension(path[path.rfind("/") + 1 :]))].append(place)
+        for place, stem in enumerate(self._bare):
+            stems[_loose(stem)].append(place)
         return stems
 
     @cached_property
@@ -160,6 +190,13 @@ class Names:
         if not sure:
             shared += len(set(parts[:-shared]).intersection(full[-len(own) - 1 : -shared]))
         return Fit(sure, FILE, shared, exact, shared >= len(own))
+
+
+def _unique_places(names: list[str]) -> dict[str, int]:
+    places = dict(zip(names, range(len(names)), strict=True))
+    if len(places) < len(names):
+        places = {name: places[name] for name, count in Counter(names).items() if count == 1}
+    return places
 
 
 def _loose(name: str) -> str:

@@ -5,7 +5,6 @@ from collections import defaultdict
 
 from pgitool.io.names import composed
 from pgitool.pipeline.sources.splits import (
-    MENTION,
     TRAIN,
     held_out,
     is_plain_word,
@@ -51,7 +50,7 @@ def name_folders(root: Folder) -> list[str]:
 
 def _roles(folders: list[Folder], parent: Folder) -> Roles:
     names = {folder.name for folder in folders}
-    mentions = {name: split for name in filter(MENTION.search, names) if (split := split_mentioned(name))}
+    mentions = {name: split for name in names if (split := split_mentioned(name))}
     if not mentions:
         return {}
     roles: Roles = {name: (split, None) for name in mentions if (split := split_named(name))}

@@ -47,6 +47,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+@lru_cache(maxsize=4096)
 def split_mentioned(name: str) -> str | None:
     """The one split among the words of a name such as `ply_data_train0.h5` or `trainlist01.txt`."""
     if not MENTION.search(name):

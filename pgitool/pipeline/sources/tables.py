@@ -36,8 +36,9 @@ _FLAGS = {
 }
 _TITLE_LINES = 20  # How far down a header is looked for.
 _SAMPLE = 200  # rows that show what the columns hold
+_COMMENT = re.compile(r"#(\s|$)|sep=")
 
-Cells = list[str]
+Cells = tuple[str, ...]
 
 
 class Header(NamedTuple):
@@ -72,7 +73,7 @@ def cells_of(text: str) -> Iterator[tuple[int, Cells]]:
     delimiter = max(counts, key=counts.__getitem__)
     rows = _delimited(text, delimiter) if 4 * counts[delimiter] > len(lines) else _spaced(text)
     for line, cells in rows:
-        if any(cells) and not (cells[0].startswith(("#", "sep=")) and re.match(r"#(\s|$)|sep=", cells[0])):
+        if any(cells) and not _COMMENT.match(cells[0]):
             yield line, cells
 
 
@@ -80,7 +81,7 @@ def _delimited(text: str, delimiter: str) -> Iterator[tuple[int, Cells]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            yield reader.line_num, [cell.strip() for cell in row]
+            yield reader.line_num, tuple(map(str.strip, row))
     except csv.Error as error:
         raise ShapeError(f"line {reader.line_num} is not CSV ({error})", "save it as 'CSV UTF-8'") from error
 
@@ -90,11 +91,11 @@ def _spaced(text: str) -> Iterator[tuple[int, Cells]]:
     for number, line in enumerate(text.split("\n"), 1):
         cells = line.split()
         if '"' in line:
-            cells = next(_delimited(line.strip(), " "))[1]
+            cells = list(next(_delimited(line.strip(), " "))[1])
         elif len(cells) > 1 and cells[0] != "#" and not split_named(cells[0]):
             end = next((at for at, word in enumerate(cells) if is_shape_name(word)), 0)
             cells[: end + 1] = [" ".join(cells[: end + 1])]
-        yield number, cells
+        yield number, tuple(cells)
 
 
 def header_of(cells: Cells) -> Header | None:

@@ -18,6 +18,8 @@ _KITTI_EXTRAS = {
 LISTS = (LIST_OR_NOTES, ".json", ".jsonl", ".lst", ".list", ".yaml", ".yml", ".split", "no extension")
 UNREAD_LISTS = (".pkl", ".pickle", ".mat", ".xlsx", ".xls", ".ods", ".parquet")
 
+Trail = tuple[str, ...]  # The real paths of the folders that lead to one, itself last.
+
 
 @dataclass(slots=True, eq=False)
 class Folder:
@@ -45,7 +47,7 @@ class Tree:
         self.closed: list[str] = []  # Folders that could not be listed.
         self.suffixes: set[str] = set()  # Of the shapes.
         self._plain: set[str] = set()  # Endings that alone make a file a shape.
-        pending: list[tuple[Folder, tuple[Path, ...]]] = [(self.root, (listing.root.resolve(),))]
+        pending: list[tuple[Folder, Trail]] = [(self.root, (os.path.realpath(listing.root),))]
         while pending:
             pending += self._visit(*pending.pop())
         if ".bin" in self.suffixes and self.suffixes & {".gltf", ".glb"}:
@@ -56,8 +58,7 @@ class Tree:
             if folder.parent and folder.depth is not None:
                 folder.parent.children.append(folder)
 
-    def _visit(self, folder: Folder, trail: tuple[Path, ...]) -> list[tuple[Folder, tuple[Path, ...]]]:
-        """List one folder. `trail` has the real paths of those that lead to it, itself last."""
+    def _visit(self, folder: Folder, trail: Trail) -> list[tuple[Folder, Trail]]:
         pass_over, prefix = self._listing.pass_over, folder.prefix
         try:
             files, found = list_folder(folder.path)
@@ -79,7 +80,7 @@ class Tree:
                 pass_over("other entry of a scene", prefix + name)
             return []
         self.folders.append(folder)
-        if (labels := self._labels_file) and labels.name in files and labels.parent == trail[-1]:
+        if (labels := self._labels_file) and labels.name in files and str(labels.parent) == trail[-1]:
             files.remove(labels.name)
             pass_over("labels file", prefix + labels.name)
         if "velodyne" in links:
@@ -95,10 +96,10 @@ class Tree:
         children = []
         for name, is_link in links.items():
             path = folder.path / name
-            real = path.resolve() if is_link else trail[-1] / name
+            real = os.path.realpath(path) if is_link else trail[-1].rstrip(os.sep) + os.sep + name
             if is_hidden(name):
                 pass_over("hidden", prefix + name)
-            elif is_link and any(above.is_relative_to(real) for above in trail):
+            elif is_link and any(Path(above).is_relative_to(real) for above in trail):
                 pass_over("link loop", prefix + name)
             else:
                 children.append((Folder(name, path, f"{prefix}{name}/", folder), (*trail, real)))
