@@ -1,9 +1,10 @@
 """Finding the shapes under a folder, with their classes and splits."""
 
+import gc
 import os
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import compress, repeat
 from operator import itemgetter
 from pathlib import Path
@@ -32,6 +33,7 @@ from pgitool.pipeline.sources.tree import Folder, Tree
 __all__ = ["Entry", "Listing", "discover", "read_labels"]
 
 LabelRows = Mapping[str, tuple[str | None, str | None]]
+Packed = dict[int, list[str | None]]  # By a packed file's place, the classes of its items.
 
 
 def discover(source: str | Path, labels: LabelRows | None = None) -> Listing:
@@ -43,7 +45,8 @@ def discover(source: str | Path, labels: LabelRows | None = None) -> Listing:
     source = Path(source)
     try:
         if is_folder(source) and not is_scene(source):
-            return _discover_folder(source, labels)
+            with _collector_paused():
+                return _discover_folder(source, labels)
         if is_folder(source) and source.name in ("", ".."):
             source = source.resolve()
         elif not is_folder(source) and not is_file(source):
@@ -58,7 +61,16 @@ def discover(source: str | Path, labels: LabelRows | None = None) -> Listing:
     return _with_entries(listing, shapes, packed)
 
 
-Packed = dict[int, list[str | None]]  # By a packed file's place, the classes of its items.
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's collector would go through the growing lists again and again, for a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _discover_folder(source: Path, labels: LabelRows | None) -> Listing:

@@ -171,8 +171,10 @@ def _name_columns(rows: list[Cells], header: Header, names: Names) -> list[slice
     free = [at for at in range(width) if at not in (header.label, header.split)] or [0]
     if files := [at for at in free if all(is_shape_name(cell(cells, at)) for cells in sample)]:
         return [slice(at, at + 1) for at in files]
+    if width == 1:
+        return [slice(0, 1)]
     options = [slice(at, at + 1) for at in sorted(free, key=lambda at: at != header.name)]
-    if width > 1 and header.name is None:  # Names with spaces, alone or before a label.
+    if header.name is None:  # Names with spaces, alone or before a label.
         options = [slice(0, None), *options, slice(0, -1)]
 
     def score(column: slice) -> tuple[int, int]:
