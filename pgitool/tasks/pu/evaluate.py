@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pgitool.data.splits import is_given
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.distances import point_to_surface
@@ -17,6 +18,7 @@ from pgitool.geometry.surface import Surface
 from pgitool.geometry.triangles import TriangleTree
 from pgitool.report import Progress, log, silent
 from pgitool.settings import MAX_SEED, check_choice, check_range
+from pgitool.store.format import TEST
 from pgitool.store.store import Store, open_store
 from pgitool.tasks.pu.baselines import baselines
 from pgitool.tasks.pu.models import Method, load_upsampler
@@ -24,6 +26,7 @@ from pgitool.tasks.pu.scores import Scores, measure
 from pgitool.tasks.pu.settings import INPUTS, MAX_NOISE, UNITS, USUAL_METRICS, chosen_metrics
 from pgitool.tasks.pu.sources import Sources, source_rows
 from pgitool.tasks.pu.upsample import upsample_cloud
+from pgitool.training import leaks
 
 SPARSE, DENSE = 2048, 8192  # points
 
@@ -33,8 +36,9 @@ class Evaluation:
     method: str
     scores: Scores  # with P2F, also `p2f_new`, without the input's own points, and the input's `p2f_input`
     baselines: dict[str, Scores]
-    trained_on: int  # meshes left out because the weights have seen them
+    trained_on: int  # meshes left out because the weights have seen them, or copies
     clouds: int  # shapes left out because they have no surface
+    all_test_shapes: Scores | None = None  # with any meshes left out, if the user gave the split
 
 
 def eval_pu(
@@ -62,44 +66,49 @@ def eval_pu(
     if not 0 <= noise <= MAX_NOISE:
         raise PgiError(f"noise is a share of the radius, from 0 to {MAX_NOISE:g}, not {noise}; 1% is 0.01")
     store = open_store(store)
-    methods = [load_upsampler(run, store, device), *baselines()]
-    rows, seen, clouds = _unseen_meshes(store, methods[0])
+    upsampler = load_upsampler(run, store, device)
+    methods = [upsampler, *baselines()]
+    rows, clouds = _test_meshes(store)
+    seen = leaks.seen(upsampler.run or upsampler.weights, store, rows, turned=True)
+    if seen.all():
+        problem = f"every test mesh of {store.path}, or a copy of it, was used to train {upsampler.name}"
+        raise PgiError(problem, "score other meshes")
+    if seen.any() or clouds:
+        log.info("Leaving out %d training meshes or copies of them, and %d clouds", seen.sum(), clouds)
+    left_out = set(rows[seen].tolist())
+    if not is_given(store, rows[store.summary["split"][rows] == TEST]):
+        rows = rows[~seen]
     sources = Sources(store, rows, meshes)
     columns = [*wanted, *(("p2f_new", "p2f_input") if "p2f" in wanted else ())]
     tables, names = [Scores(columns) for _ in methods], store.summary["name"].tolist()
-    uses = Counter(names[row] for row in rows)
+    whole, uses = Scores(columns), Counter(names[row] for row in rows)
     with torch_threads(workers), progress("Evaluating", len(rows), "shapes") as advance:
         for row in rows.tolist():
             mesh = sources.read(row)
             assert isinstance(mesh, Mesh)
             rng = np.random.default_rng((seed, int(sources.hash(row)[:15], 16)))
+            name = f"{names[row]} (row {row})" if uses[names[row]] > 1 else names[row]
             found = _score_mesh(Surface(mesh), methods, wanted, input, noise, units, rng)
-            for table, scores in zip(tables, found, strict=True):
-                table.shapes[names[row] + f" (row {row})" * (uses[names[row]] > 1)] = scores
+            whole.shapes[name] = found[0]
+            if row not in left_out:
+                for table, scores in zip(tables, found, strict=True):
+                    table.shapes[name] = scores
             advance(1)
     others = {method.name: table for method, table in zip(methods[1:], tables[1:], strict=True)}
-    return Evaluation(methods[0].name, tables[0], others, seen, clouds)
+    all_test_shapes = whole if len(whole.shapes) > len(tables[0].shapes) else None
+    return Evaluation(upsampler.name, tables[0], others, len(left_out), clouds, all_test_shapes)
 
 
-def _unseen_meshes(store: Store, method: Method) -> tuple[np.ndarray, int, int]:
-    """The rows to score, and the counts of meshes that `method` trained on and of clouds."""
-    meshes = np.isfinite(store.read(["area"])["area"])
+def _test_meshes(store: Store) -> tuple[np.ndarray, int]:
+    """The rows of the meshes to test on, and the count of test shapes that are clouds."""
+    meshes = np.isfinite(store.column("area"))
     rows = source_rows(store, "test")
     if not meshes[rows].any() and meshes[store.good].any():
         log.info("%s has no mesh in its test split; scoring all that the weights have not seen", store.path)
         rows = source_rows(store, None)
-    is_mesh = meshes[rows]
-    seen = np.array([content in method.trained_on for content in store.summary["hash"][rows].tolist()], bool)
-    trained_on, clouds = int((seen & is_mesh).sum()), int((~is_mesh).sum())
-    if trained_on == is_mesh.sum():
-        if trained_on:
-            raise PgiError(
-                f"every test mesh of {store.path} was used to train {method.name}; score other meshes"
-            )
-        raise PgiError(f"{store.path} has no test meshes; add some, or score clouds with `pgitool compare`")
-    if trained_on or clouds:
-        log.info("Leaving out %d meshes that the weights were trained on, and %d clouds", trained_on, clouds)
-    return rows[is_mesh & ~seen], trained_on, clouds
+    if not meshes[rows].any():
+        raise PgiError(f"{store.path} has no test meshes", "add some, or score clouds with `pgitool compare`")
+    return rows[meshes[rows]], int((~meshes[rows]).sum())
 
 
 def _score_mesh(
@@ -122,7 +131,10 @@ def _score_mesh(
         dense = upsample_cloud(sparse, DENSE / SPARSE, method).points
         scores = measure(dense, truth, tree, metrics, units)
         if "p2f" in metrics:
-            for name, points in ("p2f_new", dense[SPARSE * method.keeps_input :]), ("p2f_input", sparse):
+            for name, points in (
+                ("p2f_new", dense[SPARSE:] if method.keeps_input else dense),
+                ("p2f_input", sparse),
+            ):
                 scores[name] = float(point_to_surface(points, tree).mean() / unit)
         found.append(scores)
     return found
