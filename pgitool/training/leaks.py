@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -11,8 +12,12 @@ import numpy as np
 
 from pgitool.data.splits import among, stored_fingerprints
 from pgitool.errors import PgiError, ShapeError
-from pgitool.geometry.copies import NO_LABEL, copied
+from pgitool.geometry.copies import NO_LABEL, TELLING_SHARE, copied
 from pgitool.geometry.fingerprint import fingerprint
+from pgitool.geometry.frames import TO_Z_UP, turn_up
+from pgitool.geometry.sampled import sampled_from
+from pgitool.geometry.shapes import Cloud, Mesh, Shape
+from pgitool.geometry.surface import Surface
 from pgitool.io.read import READERS, load_shape
 from pgitool.report import log
 from pgitool.store.location import places
@@ -23,13 +28,15 @@ from pgitool.weights.files import Weights
 if TYPE_CHECKING:
     from pgitool.training.runs import Run
 
+MOST_CLOUDS = 50_000  # to fit to meshes, at about 10 ms each
+
 
 def training_record(store: Store, rows: np.ndarray, *starts: Weights | None) -> dict[str, list[str]]:
     """The metadata by which weights recognise `rows`, and the shapes of the weights that they start from."""
-    hashes, shapes = set(store.summary["hash"][rows].tolist()), [_shapes(store, rows)]
+    hashes, shapes = set(store.summary["hash"][rows].tolist()), [_packed(store, rows)]
     for start in filter(None, starts):
         hashes |= start.trained_on
-        shapes.append(_training_shapes(start, [store]))
+        shapes.append(_records(start, [store]))
         shapes[-1]["label"] = NO_LABEL  # its classes were others
     return {"trained_on": sorted(hashes), "fingerprints": fingerprints.to_text(np.concatenate(shapes))}
 
@@ -38,20 +45,27 @@ def seen(trained: "Run | Weights", store: Store, rows: np.ndarray, turned: bool 
     """Which `rows` a finished run or its weights were trained on, as those files or as copies.
 
     Copies may differ in format, scale, position and the order or direction of the axes. With `turned`, for a
-    run that ignores pose, they may also be turned or mirrored in any way.
+    run that ignores pose, they may also be turned or mirrored in any way. A cloud and the mesh that it was
+    sampled from are copies too, while the run's store and that mesh's file can be read.
     """
     weights = trained if isinstance(trained, Weights) else Weights.read(trained.folder)
     found, stores = among(store.summary["hash"][rows], weights.trained_on), [store]
     if not isinstance(trained, Weights):
-        old = "fingerprints" not in weights.about
-        found |= _listed(trained, store, rows, any_suffix=old)
-        if old and not trained.is_on(store):
-            stores += _stores_of(trained)
-    known = _training_shapes(weights, stores)
-    if weights.about.get("task") != "cls":
+        found |= _listed(trained, store, rows, any_suffix="fingerprints" not in weights.about)
+        stores += [] if trained.is_on(store) else _stores_of(trained)
+    known, classifies = _records(weights, stores), weights.about.get("task") == "cls"
+    if not classifies:
         known["label"] = NO_LABEL
     prints, labels = _fingerprints(store, rows), _class_keys(store, rows)
-    return found | copied(fingerprints.unpack(known), known["label"], prints, labels, turned)
+    found |= copied(fingerprints.unpack(known), known["label"], prints, labels, turned)
+    for other in stores:
+        taught = _rows_of(other, fingerprints.keys(weights.trained_on))
+        unrecorded = ~np.isin(fingerprints.keys(other.summary["hash"][taught]), known["key"])
+        as_points = taught[unrecorded | ~_is_mesh(other, taught)]
+        clouds = _samples(store, rows[~found & ~_is_mesh(store, rows)], other, taught, classifies)[0]
+        meshes = _samples(other, as_points, store, rows[~found], classifies)[1]
+        found |= np.isin(rows, np.r_[clouds, meshes])
+    return found
 
 
 def describe_rows(store: Store, rows: np.ndarray) -> bytes:
@@ -98,18 +112,15 @@ def _stores_of(run: "Run") -> list[Store]:
     return []
 
 
-def _training_shapes(weights: Weights, stores: list[Store]) -> np.ndarray:
+def _records(weights: Weights, stores: list[Store]) -> np.ndarray:
     """Weights of 0.2.0 list only hashes, which are looked up among the shipped shapes and in `stores`."""
     if "fingerprints" in weights.about:
         return fingerprints.from_text(weights.about["fingerprints"])
     wanted, shipped = fingerprints.keys(weights.trained_on), fingerprints.shipped_records()
     found = shipped[np.isin(shipped["key"], wanted)]
     for store in stores:
-        rows = np.flatnonzero(store.good)
-        rows = rows[
-            np.isin(fingerprints.keys(store.summary["hash"][rows]), np.setdiff1d(wanted, found["key"]))
-        ]
-        found = np.concatenate([found, _shapes(store, rows)])
+        rows = _rows_of(store, np.setdiff1d(wanted, found["key"]))
+        found = np.concatenate([found, _packed(store, rows)])
     if lost := len(np.setdiff1d(wanted, found["key"])):
         log.warning(
             "%s has no fingerprints of %d training shapes, so copies of them in other files may be scored; "
@@ -120,7 +131,7 @@ def _training_shapes(weights: Weights, stores: list[Store]) -> np.ndarray:
     return found
 
 
-def _shapes(store: Store, rows: np.ndarray) -> np.ndarray:
+def _packed(store: Store, rows: np.ndarray) -> np.ndarray:
     rows = rows[store.summary["draw"][rows] == 0]
     return fingerprints.pack(
         store.summary["hash"][rows], _class_keys(store, rows), _fingerprints(store, rows)
@@ -133,14 +144,69 @@ def _class_keys(store: Store, rows: np.ndarray) -> np.ndarray:
     return np.array([*keys, NO_LABEL])[store.summary["label"][rows]]
 
 
+def _rows_of(store: Store, keys: np.ndarray) -> np.ndarray:
+    """The first draws of the files with these keys."""
+    rows = np.flatnonzero(store.good & (store.summary["draw"] == 0))
+    return rows[np.isin(fingerprints.keys(store.summary["hash"][rows]), keys)]
+
+
+def _is_mesh(store: Store, rows: np.ndarray) -> np.ndarray:
+    return np.isfinite(store.column("area")[rows])
+
+
+def _samples(
+    cloud_store: Store, clouds: np.ndarray, mesh_store: Store, rows: np.ndarray, classifies: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of one of `clouds` and a mesh among `rows`, on which its stored points lie."""
+    meshes = rows[_is_mesh(mesh_store, rows)]
+    if not len(clouds) or not len(meshes):
+        return clouds[:0], meshes[:0]
+    if len(clouds) > MOST_CLOUDS:
+        log.warning("Not checking whether clouds were sampled from meshes: there are over %d", MOST_CLOUDS)
+        return clouds[:0], meshes[:0]
+
+    def surface_of(mesh: int) -> Surface | None:
+        shape, up = _source(mesh_store, meshes[mesh]), mesh_store.summary["up"][meshes[mesh]]
+        return Surface(Mesh(shape.vertices @ TO_Z_UP[up].T, shape.faces)) if isinstance(shape, Mesh) else None
+
+    pairs = sampled_from(_stored_points(cloud_store, clouds), _fingerprints(mesh_store, meshes), surface_of)
+    cloud, mesh = np.array(list(pairs), int).reshape(-1, 2).T
+    clouds, meshes = clouds[cloud], meshes[mesh]
+    labels = np.array([_class_keys(cloud_store, clouds), _class_keys(mesh_store, meshes)])
+    across = (labels[0] != labels[1]) & (labels != NO_LABEL).all(axis=0)
+    if classifies and across.sum() > TELLING_SHARE * len(across):  # size is what tells these classes apart
+        return clouds[:0], meshes[:0]
+    return clouds, meshes
+
+
+def _stored_points(store: Store, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Each row's real points, with z up and at their source's scale."""
+    for some in np.split(rows, np.flatnonzero(np.diff(rows // store.shapes.shard_rows)) + 1):
+        xyz, up, count, scale = store.read(["xyz", "up", "count", "scale"], some).values()
+        for points, real, factor in zip(turn_up(xyz, up), count, scale, strict=True):
+            yield points[:real] * factor
+
+
+def _source(store: Store, row: int) -> Shape | None:
+    """The shape in a row's file, unless that has changed or gone."""
+    with suppress(ShapeError):
+        shape, content = load_shape(store.source_file(row), int(store.summary["item"][row]))
+        if content == store.summary["hash"][row]:
+            return shape
+    return None
+
+
 def _fingerprints(store: Store, rows: np.ndarray) -> np.ndarray:
-    """Those that a store of 0.2.0 lacks are taken from its source files, where these are unchanged."""
-    prints, summary = stored_fingerprints(store, rows), store.summary
+    """Those that a store of 0.2.0 lacks come from its files, or else from the points stored of a cloud."""
+    prints = stored_fingerprints(store, rows)
     if lacking := np.flatnonzero(~prints.any(axis=1)).tolist():
         log.info("Reading %d source files for fingerprints; `pgitool sample` would store them", len(lacking))
-    for at, row in zip(lacking, rows[lacking].tolist(), strict=True):
-        with suppress(ShapeError):
-            shape, content = load_shape(store.source_file(row), int(summary["item"][row]))
-            if content == summary["hash"][row]:
-                prints[at] = fingerprint(shape, int(summary["up"][row]))
+    for at in lacking:
+        if (shape := _source(store, rows[at])) is not None:
+            prints[at] = fingerprint(shape, int(store.summary["up"][rows[at]]))
+    if (gone := ~prints.any(axis=1)).any():
+        log.warning("%d files of %s have changed or gone, so copies may be missed", gone.sum(), store.path)
+    clouds = np.flatnonzero(gone & ~_is_mesh(store, rows))
+    for at, points in zip(clouds, _stored_points(store, rows[clouds]), strict=True):
+        prints[at] = fingerprint(Cloud(points))
     return prints

@@ -86,7 +86,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(small, monkeypatch):
 
 def test_fine_tuning_starts_from_the_shipped_weights_and_their_record(small, method):
     tuned, fresh = train_pu(epochs=1, fine_tune=True), train_pu(epochs=1)
-    assert tuned.trained_on == method.trained_on | fresh.trained_on
+    assert tuned.trained_on == method.weights.trained_on | fresh.trained_on
     assert tuned.history[0]["loss"] < 0.5 * fresh.history[0]["loss"]
 
 

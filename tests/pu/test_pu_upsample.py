@@ -234,7 +234,7 @@ def test_mesh_names_its_extra_before_any_work(command, monkeypatch):
 
 def test_the_shipped_weights_are_small_and_know_their_shapes(method):
     assert (ROOT / "pgitool/weights/upsampler.safetensors").stat().st_size < 2e6
-    assert len(method.trained_on) > 400
+    assert len(method.weights.trained_on) > 400
 
 
 def test_the_rim_of_an_open_tube_grows_by_less_than_a_spacing(method):

@@ -1,7 +1,7 @@
 """Loading a trained upsampler."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,6 @@ class Method:
     densify: Callable[[Graph, int], tuple[np.ndarray, np.ndarray]]  # so many points, and each one's nearest
     max_ratio: int  # of one pass; larger ratios take several
     keeps_input: bool  # whether the output starts with the input points, moved only to remove noise
-    trained_on: set[str] = field(default_factory=set, repr=False)
 
 
 class TrainedUpsampler(Trained[PuSettings], Method):
@@ -39,7 +38,7 @@ class TrainedUpsampler(Trained[PuSettings], Method):
         keep_freed_memory()
         self.name = "shipped weights" if run is None and self.run is None else str(self.path)
         self.densify, self.max_ratio = self.network.densify, self.network.max_ratio
-        self.keeps_input, self.trained_on = self.network.keeps_input, self.weights.trained_on
+        self.keeps_input = self.network.keeps_input
 
     def require_fit(self, store: Store) -> None:
         """It reads a store's source files, however they were sampled."""
