@@ -9,6 +9,7 @@ import trimesh
 from benchmarks.common import Result
 from pgitool.geometry.copies import NO_LABEL, copied, pose_free, split_groups
 from pgitool.geometry.fingerprint import VIEW, fingerprint
+from pgitool.geometry.sampled import sampled_from
 from pgitool.geometry.sampling import sample_shape
 from pgitool.geometry.shapes import Cloud, Mesh
 from pgitool.geometry.surface import Surface
@@ -86,6 +87,20 @@ def real_shapes(folder, pattern):
     yield Result(f"{folder.name}: time over reading and sampling", spent[0] / spent[1], at_most=0.15)
 
 
+def sampled_clouds(folder, pattern):
+    """1,024 random points of every fourth mesh, tried against all."""
+    surfaces = [Surface(read_shape(file)) for file in sorted(folder.rglob(pattern))]
+    prints, chosen = np.array([fingerprint(one) for one in surfaces]), range(0, len(surfaces), 4)
+    clouds, groups = (sample_shape(surfaces[at], 1024, "random").points for at in chosen), groups_of(prints)
+    cloud, mesh = np.array(list(sampled_from(clouds, prints, surfaces.__getitem__))).T
+    right = groups[4 * cloud] == groups[mesh]
+    share, detail = (
+        len(set(cloud[right])) / len(chosen),
+        f"{len(set(cloud[~right]))} of {len(chosen)} fit another",
+    )
+    yield Result(f"{folder.name}: % of sampled clouds recognised", 100 * share, at_least=80, detail=detail)
+
+
 def flange(sizes):
     """A tube with a rim, from its bore, wall, length, and the rim's width and thickness."""
     bore, wall, length, rim, thickness = sizes
@@ -119,5 +134,7 @@ def scaling(data):
 def run(data):
     for name, pattern in SETS.items():
         yield from real_shapes(data / name, pattern)
+        if pattern != "*.npy":
+            yield from sampled_clouds(data / name, pattern)
     yield from similar_parts()
     yield from scaling(data)

@@ -149,3 +149,14 @@ def test_paranet_pu_s_loss_is_emd_plus_equation_9():
 def test_a_paranet_pu_run_upsamples(small, command):
     command("train", "pu", "--model", "paranet-pu", "--epochs", 1)
     assert upsample_cloud(sphere(300), 4, load_upsampler("runs/pu-001")).points.shape == (1200, 3)
+
+
+def test_eval_leaves_out_copies_and_also_scores_a_given_split_whole(small):
+    train_pu(epochs=1)
+    mesh = pgitool.read_shape("meshes/things/train/a.off")
+    turned = 25.4 * mesh.vertices @ np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    write_mesh(Path("meshes/things/test/copy.stl"), pgitool.Mesh(turned, mesh.faces))
+    pgitool.sample("meshes", "s.zarr", points=16)
+    found = eval_pu()
+    assert (list(found.scores.shapes), found.trained_on) == (["things/test/c.off"], 1)
+    assert list(found.all_test_shapes.shapes) == ["things/test/c.off", "things/test/copy.stl"]
