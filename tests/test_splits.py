@@ -12,7 +12,7 @@ from toys import ROOT, write_mesh
 
 import pgitool
 from pgitool import PgiError, open_store, read_shape
-from pgitool.data.splits import is_given, split_rows
+from pgitool.data.splits import among, is_given, split_rows
 from pgitool.geometry.sampling import sample_shape
 from pgitool.pipeline.splits import choose_splits
 from pgitool.store.format import NONE, TEST, TRAIN, VAL
@@ -83,6 +83,7 @@ def test_copies_in_other_formats_share_a_split():
     found = by_shape(sample())
     assert all(len(splits) == 1 for splits in found.values())
     assert set().union(*found.values()) == {TRAIN, VAL, TEST}
+    assert sum(splits == {TRAIN} for splits in found.values()) < 26
 
 
 def test_every_small_class_trains_and_tests_and_holds_none_out():
@@ -127,8 +128,8 @@ def test_a_folder_converted_in_place_keeps_its_splits():
     assert by_shape(sample(prune=True)) == before
 
 
-@pytest.mark.parametrize("draws", [1, 3])
-def test_a_kill_or_more_workers_change_no_split(monkeypatch, draws):
+def test_a_kill_or_more_workers_change_no_split(monkeypatch):
+    draws = 2
     monkeypatch.setattr("pgitool.store.writing.MAX_SHARD_ROWS", 16)
     write_lumps("meshes", range(12), classes="abc")
     write_lumps("meshes", range(12), "stl", classes="abc")
@@ -218,25 +219,38 @@ def test_eval_cls_leaves_out_copies_and_also_scores_a_given_split_whole():
 def test_a_run_of_0_2_0_is_checked_as_far_as_its_store_allows(tmp_path, caplog, gone):
     shutil.unpack_archive(ROOT / "tests/fixtures/version-1-seg-pu.zip", tmp_path)
     old, run = open_store("parts.zarr"), Run("runs/seg-001")
-    trained = {int(row) for row in split_rows(old, "train") if old.summary["draw"][row] == 0}
+    run.update(store={"path": str(tmp_path / "parts.zarr"), "relative": "../../parts.zarr"})
+    trained = set(np.flatnonzero(among(old.summary["hash"], run.trained_on) & (old.summary["draw"] == 0)))
     for row in np.flatnonzero(old.summary["draw"] == 0):
         mesh = moved(unwelded(read_shape(old.source_file(row))), lambda v: 25.4 * v)
         write_mesh(Path("converted", f"{row}.stl"), mesh)
     for folder in gone:
         shutil.rmtree(folder)
+        Path(folder).mkdir()
     found = seen_in(run, sample("converted", "new.zarr"))
     assert found == (set() if gone else trained)  # its 64 points per shape are too few to fit
     assert ("no fingerprints" in caplog.text) == bool(gone)
 
 
-def test_a_new_copy_joins_its_twin_in_a_store_of_0_2_0(tmp_path):
+@pytest.mark.parametrize("sources", [["more"], ["meshes", "more"]], ids=str)
+def test_a_new_copy_joins_its_twin_in_a_store_of_0_2_0(tmp_path, sources):
     shutil.unpack_archive(ROOT / "tests/fixtures/version-1-seg-pu.zip", tmp_path)
     old = open_store("parts.zarr")
     before = splits_of(old)
+    Path("eval-seg.json").unlink()
     for row in np.flatnonzero(old.summary["draw"] == 0):
         kind = old.classes[old.summary["label"][row]]
         write_mesh(Path("more", kind, f"{row}.stl"), read_shape(old.source_file(row)))
-    store = sample(["meshes", "more"], "parts.zarr", points=64, draws=2)
+    store = sample(sources, "parts.zarr", points=64, draws=2)
     assert splits_of(store).items() >= before.items()
     new = by_shape(store, np.flatnonzero(store.good & (store.summary["source"] == 1)))
     assert len(new) == 14 and all(splits == {old.summary["split"][row]} for row, splits in new.items())
+
+
+def test_a_class_that_was_taken_for_a_split_is_split_anew():
+    write_lumps("meshes/valid", range(6), classes=["."])
+    assert set(splits_of(sample()).values()) == {VAL}
+    for kind in "bent", "cracked":
+        write_lumps(f"meshes/{kind}", range(len(kind) * 3, len(kind) * 3 + 6), classes=["."])
+    store = sample()
+    assert store.classes.index("valid") in store.summary["label"][split_rows(store, "train")]

@@ -4,7 +4,6 @@ import numpy as np
 
 from pgitool.errors import PgiError
 from pgitool.geometry.copies import copied, split_groups
-from pgitool.geometry.fingerprint import WIDTH
 from pgitool.pipeline.splits import GIVEN, split_by_content
 from pgitool.settings import SPLITS, check_choice
 from pgitool.store.format import NONE, TEST, TRAIN, VAL
@@ -40,8 +39,8 @@ def split_rows(store: Store, split: str, val: float | None = None) -> np.ndarray
     known, held = np.flatnonzero(training & first), np.flatnonzero(validation & first)
     if lent:
         return held
-    prints, labels = (stored_fingerprints(store, at) for at in (known, held)), rows["label"]
-    copies = copied(next(prints), labels[known], next(prints), labels[held], turned=False)
+    prints, labels = store.column("fingerprint"), rows["label"]
+    copies = copied(prints[known], labels[known], prints[held], labels[held], turned=False)
     return held[~copies & ~among(rows["hash"][held], set(rows["hash"][known].tolist()))]
 
 
@@ -63,12 +62,6 @@ def among(hashes: np.ndarray, chosen: set[str]) -> np.ndarray:
     return np.fromiter(map(chosen.__contains__, hashes), bool, len(hashes))
 
 
-def stored_fingerprints(store: Store, rows: np.ndarray) -> np.ndarray:
-    if "fingerprint" not in store.shapes.arrays:
-        return np.zeros((len(rows), WIDTH), np.float32)
-    return store.read(["fingerprint"], rows)["fingerprint"]
-
-
 def _held_out(store: Store, rows: np.ndarray, val: float | None) -> np.ndarray:
     """Which of `rows` validate: stored validation shapes first, then by hash. Each class keeps one."""
     if val == 0 or not len(rows):
@@ -77,7 +70,7 @@ def _held_out(store: Store, rows: np.ndarray, val: float | None) -> np.ndarray:
         store.summary["label"][rows],
         np.unique(store.summary["hash"][rows], return_inverse=True)[1],
     )
-    groups = split_groups(stored_fingerprints(store, rows), labels, files)
+    groups = split_groups(store.column("fingerprint")[rows], labels, files)
     share = val or min(HELD_OUT_SHARE, HELD_OUT_MOST / len(np.unique(groups)))
     order = np.lexsort((files, store.summary["split"][rows] != VAL, labels))
     held, kept = [], []

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pgitool.geometry.copies import split_groups
+from pgitool.pipeline.originals import row_fingerprints
 from pgitool.store.format import NONE, TEST, TRAIN, VAL, Rows, write_header
 from pgitool.store.store import Store
 
@@ -32,7 +33,9 @@ def filing(
         return {"split": given, "split_round": GIVEN}
     if not labelled:
         return {"split": NONE, "split_round": 0}
-    if (held := _held_split(data, row)) != NONE:
+    # A shape that had a split and no labels lay in a folder such as `valid`, which now names its class.
+    misread = data["split"][row] != NONE and data["label"][row] == NONE and not data["parts_hash"][row]
+    if (held := _held_split(data, row)) != NONE and not misread:
         return {"split": held, "split_round": max(int(data["split_round"][row]), 0)}
     return {"split": split_by_content(content), "split_round": _open_round(header)}
 
@@ -53,6 +56,9 @@ def settle(store: Store) -> int:
     held = np.where(store.good, rows["split"], rows["former_split"])
     held[store.column("split_round") == number] = NONE
     used = np.flatnonzero(is_open | (held != NONE))
+    lacking = used[store.good[used] & (rows["draw"][used] == 0) & ~rows["fingerprint"][used].any(axis=1)]
+    if len(lacking):  # rows of 0.2.0, from sources that this command does not name
+        rows["fingerprint"][lacking] = row_fingerprints(store, lacking)
     chosen = rows["split"].copy()
     found = choose_splits(
         held[used],
@@ -80,9 +86,10 @@ def choose_splits(
     present = hashes != ""
     contents, files = np.unique(hashes, return_inverse=True)
     groups = split_groups(prints, labels, np.where(present, files, -1 - np.arange(len(files))))
-    lowest = np.full(groups.max() + 1, len(contents) - 1)
-    np.minimum.at(lowest, groups[present], files[present])
-    splits = np.array([split_by_content(content or "0") for content in contents[lowest].tolist()], np.int8)
+    leader = np.zeros(groups.max() + 1, int)  # the file whose hash decides for its group
+    found, firsts = np.unique(groups[present], return_index=True)
+    leader[found] = files[present][firsts]
+    splits = np.array([split_by_content(content or "0") for content in contents[leader].tolist()], np.int8)
     free = np.ones(len(splits), bool)
     for rows in ~present, present:
         for split in TEST, VAL, TRAIN:  # a copy of shapes in several splits spoils no score by training
@@ -90,7 +97,7 @@ def choose_splits(
             splits[twins], free[twins] = split, False
 
     counted = np.flatnonzero(present & first)
-    counted = counted[np.lexsort((lowest[groups[counted]], labels[counted]))]
+    counted = counted[np.lexsort((leader[groups[counted]], labels[counted]))]
     classes = np.split(counted, np.flatnonzero(np.diff(labels[counted])) + 1)
     for rows in classes:
         own = np.unique(groups[rows])

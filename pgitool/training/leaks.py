@@ -3,22 +3,21 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgitool.data.splits import among, stored_fingerprints
-from pgitool.errors import PgiError, ShapeError
+from pgitool.data.splits import among
+from pgitool.errors import PgiError
 from pgitool.geometry.copies import NO_LABEL, TELLING_SHARE, copied
-from pgitool.geometry.fingerprint import fingerprint
-from pgitool.geometry.frames import TO_Z_UP, turn_up
+from pgitool.geometry.frames import TO_Z_UP
 from pgitool.geometry.sampled import sampled_from
-from pgitool.geometry.shapes import Cloud, Mesh, Shape
+from pgitool.geometry.shapes import Mesh
 from pgitool.geometry.surface import Surface
-from pgitool.io.read import READERS, load_shape
+from pgitool.io.read import READERS
+from pgitool.pipeline.originals import is_mesh, row_fingerprints, source_shape, stored_points
 from pgitool.report import log
 from pgitool.store.location import places
 from pgitool.store.store import Store, is_store
@@ -56,13 +55,13 @@ def seen(trained: "Run | Weights", store: Store, rows: np.ndarray, turned: bool 
     known, classifies = _records(weights, stores), weights.about.get("task") == "cls"
     if not classifies:
         known["label"] = NO_LABEL
-    prints, labels = _fingerprints(store, rows), _class_keys(store, rows)
+    prints, labels = row_fingerprints(store, rows), _class_keys(store, rows)
     found |= copied(fingerprints.unpack(known), known["label"], prints, labels, turned)
     for other in stores:
         taught = _rows_of(other, fingerprints.keys(weights.trained_on))
         unrecorded = ~np.isin(fingerprints.keys(other.summary["hash"][taught]), known["key"])
-        as_points = taught[unrecorded | ~_is_mesh(other, taught)]
-        clouds = _samples(store, rows[~found & ~_is_mesh(store, rows)], other, taught, classifies)[0]
+        as_points = taught[unrecorded | ~is_mesh(other, taught)]
+        clouds = _samples(store, rows[~found & ~is_mesh(store, rows)], other, taught, classifies)[0]
         meshes = _samples(other, as_points, store, rows[~found], classifies)[1]
         found |= np.isin(rows, np.r_[clouds, meshes])
     return found
@@ -134,7 +133,7 @@ def _records(weights: Weights, stores: list[Store]) -> np.ndarray:
 def _packed(store: Store, rows: np.ndarray) -> np.ndarray:
     rows = rows[store.summary["draw"][rows] == 0]
     return fingerprints.pack(
-        store.summary["hash"][rows], _class_keys(store, rows), _fingerprints(store, rows)
+        store.summary["hash"][rows], _class_keys(store, rows), row_fingerprints(store, rows)
     )
 
 
@@ -150,15 +149,11 @@ def _rows_of(store: Store, keys: np.ndarray) -> np.ndarray:
     return rows[np.isin(fingerprints.keys(store.summary["hash"][rows]), keys)]
 
 
-def _is_mesh(store: Store, rows: np.ndarray) -> np.ndarray:
-    return np.isfinite(store.column("area")[rows])
-
-
 def _samples(
     cloud_store: Store, clouds: np.ndarray, mesh_store: Store, rows: np.ndarray, classifies: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of one of `clouds` and a mesh among `rows`, on which its stored points lie."""
-    meshes = rows[_is_mesh(mesh_store, rows)]
+    meshes = rows[is_mesh(mesh_store, rows)]
     if not len(clouds) or not len(meshes):
         return clouds[:0], meshes[:0]
     if len(clouds) > MOST_CLOUDS:
@@ -166,10 +161,10 @@ def _samples(
         return clouds[:0], meshes[:0]
 
     def surface_of(mesh: int) -> Surface | None:
-        shape, up = _source(mesh_store, meshes[mesh]), mesh_store.summary["up"][meshes[mesh]]
+        shape, up = source_shape(mesh_store, meshes[mesh]), mesh_store.summary["up"][meshes[mesh]]
         return Surface(Mesh(shape.vertices @ TO_Z_UP[up].T, shape.faces)) if isinstance(shape, Mesh) else None
 
-    pairs = sampled_from(_stored_points(cloud_store, clouds), _fingerprints(mesh_store, meshes), surface_of)
+    pairs = sampled_from(stored_points(cloud_store, clouds), row_fingerprints(mesh_store, meshes), surface_of)
     cloud, mesh = np.array(list(pairs), int).reshape(-1, 2).T
     clouds, meshes = clouds[cloud], meshes[mesh]
     labels = np.array([_class_keys(cloud_store, clouds), _class_keys(mesh_store, meshes)])
@@ -177,36 +172,3 @@ def _samples(
     if classifies and across.sum() > TELLING_SHARE * len(across):  # size is what tells these classes apart
         return clouds[:0], meshes[:0]
     return clouds, meshes
-
-
-def _stored_points(store: Store, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Each row's real points, with z up and at their source's scale."""
-    for some in np.split(rows, np.flatnonzero(np.diff(rows // store.shapes.shard_rows)) + 1):
-        xyz, up, count, scale = store.read(["xyz", "up", "count", "scale"], some).values()
-        for points, real, factor in zip(turn_up(xyz, up), count, scale, strict=True):
-            yield points[:real] * factor
-
-
-def _source(store: Store, row: int) -> Shape | None:
-    """The shape in a row's file, unless that has changed or gone."""
-    with suppress(ShapeError):
-        shape, content = load_shape(store.source_file(row), int(store.summary["item"][row]))
-        if content == store.summary["hash"][row]:
-            return shape
-    return None
-
-
-def _fingerprints(store: Store, rows: np.ndarray) -> np.ndarray:
-    """Those that a store of 0.2.0 lacks come from its files, or else from the points stored of a cloud."""
-    prints = stored_fingerprints(store, rows)
-    if lacking := np.flatnonzero(~prints.any(axis=1)).tolist():
-        log.info("Reading %d source files for fingerprints; `pgitool sample` would store them", len(lacking))
-    for at in lacking:
-        if (shape := _source(store, rows[at])) is not None:
-            prints[at] = fingerprint(shape, int(store.summary["up"][rows[at]]))
-    if (gone := ~prints.any(axis=1)).any():
-        log.warning("%d files of %s have changed or gone, so copies may be missed", gone.sum(), store.path)
-    clouds = np.flatnonzero(gone & ~_is_mesh(store, rows))
-    for at, points in zip(clouds, _stored_points(store, rows[clouds]), strict=True):
-        prints[at] = fingerprint(Cloud(points))
-    return prints

@@ -16,6 +16,7 @@ from pgitool.geometry.sampling import sample_shape
 from pgitool.geometry.shapes import Mesh
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.triangles import TriangleTree
+from pgitool.pipeline.originals import is_mesh
 from pgitool.report import Progress, log, silent
 from pgitool.settings import MAX_SEED, check_choice, check_range
 from pgitool.store.format import TEST
@@ -101,14 +102,13 @@ def eval_pu(
 
 def _test_meshes(store: Store) -> tuple[np.ndarray, int]:
     """The rows of the meshes to test on, and the count of test shapes that are clouds."""
-    meshes = np.isfinite(store.column("area"))
     rows = source_rows(store, "test")
-    if not meshes[rows].any() and meshes[store.good].any():
+    if not is_mesh(store, rows).any() and is_mesh(store, store.good).any():
         log.info("%s has no mesh in its test split; scoring all that the weights have not seen", store.path)
         rows = source_rows(store, None)
-    if not meshes[rows].any():
+    if not (meshes := is_mesh(store, rows)).any():
         raise PgiError(f"{store.path} has no test meshes", "add some, or score clouds with `pgitool compare`")
-    return rows[meshes[rows]], int((~meshes[rows]).sum())
+    return rows[meshes], int((~meshes).sum())
 
 
 def _score_mesh(

@@ -8,7 +8,8 @@ import numpy as np
 from pgitool.data.splits import split_rows
 from pgitool.errors import PgiError, ShapeError
 from pgitool.geometry.shapes import Shape
-from pgitool.io.read import content_hash, load_shape
+from pgitool.io.read import content_hash
+from pgitool.pipeline.originals import source_shape
 from pgitool.pipeline.sources.folders import discover
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
@@ -59,8 +60,7 @@ class Sources:
         return str(self.store.summary["hash"][row])
 
     def read(self, row: int) -> Shape:
-        shape, content = load_shape(self.files[row], int(self.store.summary["item"][row]))
-        if content != self.hash(row):
+        if (shape := source_shape(self.store, row, self.files[row])) is None:
             raise PgiError(f"{self.files[row]} changed during this command; run `pgitool sample` again")
         return shape
 
