@@ -1,0 +1,311 @@
+"""Whether two clouds sample one surface, in any pose, at any scale, and perhaps mirrored.
+
+Both are put in their principal axes. Each rotation that keeps their spreads alike is tried on a few points,
+the best is refined by ICP, and the fit is judged against how well each cloud's own points agree. The points
+that a failed fit leaves over are those that break a near symmetry, so they choose the next rotation.
+"""
+
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from pgitool.geometry.jit import inner, kernel
+
+MOST_POINTS = 4096  # of a cloud that are used; a power of two
+JUDGED = 1024  # points of each cloud that are measured against all of the other's
+GAP_SHARE, SURFACE_SHARE = 0.99, 0.95  # of the points, which must pass the two tests
+SURFACE_FACTOR, SURFACE_SLACK = 1.2, 0.005  # times a cloud's own roughness, and in RMS radii
+# Each of the next two is for evenly spread points, then for random ones.
+MOST_GAP = 1.1, 1.25  # two samplings of one surface lie about 0.8 and 1 apart
+SPREAD_SLACK = np.array([0.03, 0.12])  # between their spreads along an axis, as a share
+FLAT = 0.002  # a spread that rounding could give
+HOPELESS = 0.3  # share of points left over; a wrong choice among near symmetries leaves fewer
+PROBES, FITTED, ITERATIONS, ATTEMPTS = 32, 128, 8, 8
+NEIGHBOURS = 4
+RADIUS, SPACING, ROUGHNESS, UNEVEN, SPREADS, FACTS = 0, 1, 2, 3, slice(4, 7), 7  # places in `Framed.facts`
+
+
+class Framed(NamedTuple):
+    """A cloud about its mean and in its principal axes, with an RMS radius of one."""
+
+    planes: np.ndarray  # [6, P] float32: coordinates and normals
+    facts: np.ndarray  # [FACTS]
+
+
+class Match(NamedTuple):
+    gap: float  # between the clouds, in their own spacing; 0 for the same points
+    size_ratio: float  # of the second to the first
+    mirrored: bool  # no rotation alone fits
+
+
+def framed(points: np.ndarray, normals: np.ndarray | None = None) -> Framed:
+    """Of [P, 3] points in random order. Normals that are missing or zero are estimated."""
+    centred = points[:MOST_POINTS] - points[:MOST_POINTS].mean(axis=0, dtype=np.float64)
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    axes[:, 0] *= np.sign(np.linalg.det(axes))
+    radius = np.sqrt(variances.sum())
+    planes = np.zeros((6, len(centred)), np.float32)
+    planes[:3] = (centred @ (axes / radius)).T
+    if normals is not None:
+        planes[3:] = (normals[:MOST_POINTS] @ axes).T
+    rows = np.arange(min(len(centred), JUDGED))
+    held = rows[: len(rows) // 4]  # an estimated normal's plane passes through the points that it came from
+    rest = planes[:, len(held) :].copy()
+    _fill_normals(rest)
+    _fill_normals(planes)
+    roughness = _quantile(_distances(planes, held, np.eye(4), rest, False)[1], SURFACE_SHARE)
+    apart = _distances(planes, rows, np.eye(4), planes, True)[0]
+    spacing = max(_quantile(apart, GAP_SHARE), 1e-6)
+    uneven = _quantile(apart, 0.1) < 0.4 * spacing
+    return Framed(
+        planes, np.array([radius, spacing, roughness, uneven, *np.sqrt(variances.clip(0)) / radius])
+    )
+
+
+def may_match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """From the [..., FACTS] of each, whether their spreads are alike. It rules out many pairs at once."""
+    most = np.maximum(first, second)
+    limits = SPREAD_SLACK[most[..., UNEVEN, None].astype(int)] * most[..., SPREADS] + FLAT
+    return (np.abs(first - second)[..., SPREADS] <= limits).all(axis=-1)
+
+
+def match(first: Framed, second: Framed) -> Match | None:
+    """How the second cloud is a copy of the first, or None if their points tell them apart."""
+    if not may_match(first.facts, second.facts):
+        return None
+    facts, own = np.maximum(first.facts, second.facts), first.facts[SPREADS]
+    (rotations, squares), uneven = _rotations(), int(facts[UNEVEN])
+    changes = np.abs(np.sqrt(squares @ own**2).reshape(-1, 3) - own)
+    rotations = rotations[np.maximum.reduce(changes.T.copy()) < 0.5 * SPREAD_SLACK[uneven]].reshape(-1, 3, 3)
+    limits = MOST_GAP[uneven] * facts[SPACING], SURFACE_FACTOR * facts[ROUGHNESS] + SURFACE_SLACK
+    for mirrored in (False, True):
+        if found := _fit(first.planes, second.planes, -rotations if mirrored else rotations, limits):
+            size_ratio = second.facts[RADIUS] / first.facts[RADIUS] / found[1]
+            return Match(float(found[0] / facts[SPACING]), float(size_ratio), mirrored)
+    return None
+
+
+def _fit(
+    first: np.ndarray, second: np.ndarray, rotations: np.ndarray, limits: tuple[float, float]
+) -> tuple[float, float] | None:
+    """The distance and the scale of a motion, near one of `rotations`, that lays `second` on `first`."""
+    rows, others = (np.arange(min(planes.shape[1], JUDGED)) for planes in (second, first))
+    probes = rows[:PROBES]
+    for _ in range(ATTEMPTS):
+        if not len(rotations):
+            break
+        rotation = rotations[_best_rotation(second, probes, rotations, first)]
+        motion = _refined(second, rows[:FITTED], rotation, first, limits[1])
+        for some in rows[-FITTED:], rows:  # most wrong fits show on a few points
+            apart, off = _distances(second, some, motion, first, False)
+            excess = np.maximum(apart / limits[0], off / limits[1])
+            if (failed := np.count_nonzero(excess > 1) / len(some)) > HOPELESS:
+                return None
+            if failed > 2.5 * (1 - SURFACE_SHARE):
+                break
+        else:
+            if (there := _within(apart, off, limits)) is not None:
+                back = _within(*_distances(first, others, np.linalg.inv(motion), second, False), limits)
+                if back is not None:
+                    return max(there, back), float(np.linalg.norm(motion[0, :3]))
+        probes = np.concatenate([some[np.argsort(-excess)[: PROBES // 2]], probes])
+        rotations = rotations[rotations.reshape(-1, 9) @ rotation.ravel() < 1 + 2 * np.cos(np.radians(20))]
+    return None
+
+
+def _within(apart: np.ndarray, off: np.ndarray, limits: tuple[float, float]) -> float | None:
+    distance = _quantile(apart, GAP_SHARE)
+    return distance if distance <= limits[0] and _quantile(off, SURFACE_SHARE) <= limits[1] else None
+
+
+def _quantile(values: np.ndarray, share: float) -> float:
+    at = round(share * (len(values) - 1))
+    return float(np.partition(values, at)[at])
+
+
+@cache
+def _rotations() -> tuple[np.ndarray, np.ndarray]:
+    """Turns about each axis and a cover of all rotations, [R, 4, 3, 3] with the half turns that follow each.
+
+    Also the rows of each, squared: [3 R, 3].
+    """
+    from scipy.spatial.transform import Rotation
+
+    angles = np.radians(np.arange(7.5, 180, 7.5))
+    turns = Rotation.from_rotvec(np.vstack([np.zeros(3), *(np.outer(angles, axis) for axis in np.eye(3))]))
+    cover = Rotation.from_quat(np.random.default_rng(0).normal(size=(300, 4)))
+    matrices = np.vstack([turns.as_matrix(), cover.as_matrix()])
+    flips = np.array([np.diag([x, y, x * y]) for x, y in product((1, -1), repeat=2)])
+    return matrices[:, None] @ flips, matrices.reshape(-1, 3) ** 2
+
+
+@inner
+def _near(planes: np.ndarray, x: float, y: float, z: float, skip: int, rows: np.ndarray) -> None:
+    """Into `rows`, the nearest point of each of so many parts of the cloud, by a scan that vectorises."""
+    xs, ys, zs, size = planes[0], planes[1], planes[2], planes.shape[1]
+    px, py, pz, own = np.float32(x), np.float32(y), np.float32(z), np.int32(skip)
+    for part in range(len(rows)):
+        best = np.int32(0x7FFFFFFF)
+        for i in range(np.uint64(part * size // len(rows)), np.uint64((part + 1) * size // len(rows))):
+            dx, dy, dz = xs[i] - px, ys[i] - py, zs[i] - pz
+            squared = np.float32(1e9) if np.int32(i) == own else dx * dx + dy * dy + dz * dz
+            # Positive floats sort as their bits do, and the lowest bits make room for the row.
+            best = min(best, np.int32(np.float32(squared).view(np.int32) & -MOST_POINTS | np.int32(i)))
+        rows[part] = best & (MOST_POINTS - 1)
+
+
+@inner
+def _moved(planes: np.ndarray, row: int, motion: np.ndarray) -> tuple[float, float, float]:
+    x, y, z, m = planes[0, row], planes[1, row], planes[2, row], motion
+    return (
+        m[0, 0] * x + m[0, 1] * y + m[0, 2] * z + m[0, 3],
+        m[1, 0] * x + m[1, 1] * y + m[1, 2] * z + m[1, 3],
+        m[2, 0] * x + m[2, 1] * y + m[2, 2] * z + m[2, 3],
+    )
+
+
+@inner
+def _offset(planes: np.ndarray, row: int, x: float, y: float, z: float) -> tuple[float, float]:
+    """The squared distance from a point of the cloud, and the signed one from its tangent plane."""
+    x, y, z = x - planes[0, row], y - planes[1, row], z - planes[2, row]
+    return x * x + y * y + z * z, x * planes[3, row] + y * planes[4, row] + z * planes[5, row]
+
+
+@kernel
+def _fill_normals(planes: np.ndarray) -> None:
+    """That of the roundest small triangle that a point makes with two neighbours."""
+    near = np.empty(NEIGHBOURS, np.int64)
+    for i in range(planes.shape[1]):
+        if planes[3, i] == 0 and planes[4, i] == 0 and planes[5, i] == 0:
+            x, y, z, best = planes[0, i], planes[1, i], planes[2, i], 0.0
+            _near(planes, x, y, z, i, near)
+            for a in near:
+                for b in near:
+                    ux, uy, uz = planes[0, a] - x, planes[1, a] - y, planes[2, a] - z
+                    vx, vy, vz = planes[0, b] - x, planes[1, b] - y, planes[2, b] - z
+                    nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+                    area = np.sqrt(nx * nx + ny * ny + nz * nz)
+                    merit = area / (ux * ux + uy * uy + uz * uz + vx * vx + vy * vy + vz * vz) ** 1.5
+                    if merit > best:
+                        best, planes[3, i], planes[4, i], planes[5, i] = (
+                            merit,
+                            nx / area,
+                            ny / area,
+                            nz / area,
+                        )
+
+
+@kernel
+def _distances(
+    source: np.ndarray, rows: np.ndarray, motion: np.ndarray, target: np.ndarray, same: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far the moved `rows` lie from the points of `target`, and from the tangent planes near them."""
+    apart, off, near = np.empty(len(rows)), np.empty(len(rows)), np.empty(NEIGHBOURS, np.int64)
+    for at in range(len(rows)):
+        x, y, z = _moved(source, rows[at], motion)
+        skip, least, flattest = rows[at] if same else -1, np.inf, np.inf
+        _near(target, x, y, z, skip, near)
+        for row in near:
+            if row != skip:
+                squared, height = _offset(target, row, x, y, z)
+                least, flattest = min(least, squared), min(flattest, abs(height))
+        apart[at], off[at] = np.sqrt(least), flattest
+    return apart, off
+
+
+@kernel
+def _best_rotation(source: np.ndarray, probes: np.ndarray, rotations: np.ndarray, target: np.ndarray) -> int:
+    """The one that leaves the `probes` nearest to `target`."""
+    motion, near, best, least = np.zeros((4, 4)), np.empty(1, np.int64), 0, np.inf
+    for k in range(len(rotations)):
+        for i in range(9):
+            motion[i // 3, i % 3] = rotations[k, i // 3, i % 3]
+        total = 0.0
+        for row in probes:
+            if total >= least:
+                break
+            x, y, z = _moved(source, row, motion)
+            _near(target, x, y, z, -1, near)
+            squared, height = _offset(target, near[0], x, y, z)
+            total += squared + 3 * height * height
+        if total < least:
+            best, least = k, total
+    return best
+
+
+@kernel
+def _refined(
+    source: np.ndarray, rows: np.ndarray, rotation: np.ndarray, target: np.ndarray, noise: float
+) -> np.ndarray:
+    """Point-to-plane ICP over rotation, shift and scale. Returns the [4, 4] motion."""
+    motion, near = np.zeros((4, 4)), np.empty(NEIGHBOURS, np.int64)
+    for i in range(9):
+        motion[i // 3, i % 3] = rotation[i // 3, i % 3]
+    motion[3, 3] = 1
+    system = np.empty((7, 8))
+    for iteration in range(ITERATIONS):
+        system[:] = 0
+        reach = max(noise, 0.1 * 0.5**iteration)
+        for at in rows:
+            x, y, z = _moved(source, at, motion)
+            _near(target, x, y, z, -1, near)
+            row, least, off = 0, np.inf, 0.0
+            for other in near:
+                squared, height = _offset(target, other, x, y, z)
+                if squared + 8 * height * height < least:
+                    row, least, off = other, squared + 8 * height * height, height
+            nx, ny, nz = np.float64(target[3, row]), np.float64(target[4, row]), np.float64(target[5, row])
+            _observe(system, x, y, z, nx, ny, nz, off, 1 / (1 + (off / reach) ** 2))
+            # A weak pull to the point itself settles what planes leave free, such as a sheet's sliding.
+            _observe(system, x, y, z, 1.0, 0.0, 0.0, x - target[0, row], 0.02)
+            _observe(system, x, y, z, 0.0, 1.0, 0.0, y - target[1, row], 0.02)
+            _observe(system, x, y, z, 0.0, 0.0, 1.0, z - target[2, row], 0.02)
+        if _step(system, motion) < 0.1 * noise:
+            break
+    return motion
+
+
+@inner
+def _observe(
+    system: np.ndarray,
+    x: float,
+    y: float,
+    z: float,
+    nx: float,
+    ny: float,
+    nz: float,
+    off: float,
+    weight: float,
+) -> None:
+    terms = y * nz - z * ny, z * nx - x * nz, x * ny - y * nx, nx, ny, nz, x * nx + y * ny + z * nz, -off
+    for i in range(7):
+        for j in range(8):
+            system[i, j] += weight * terms[i] * terms[j]
+
+
+@inner
+def _step(system: np.ndarray, motion: np.ndarray) -> float:
+    """Solve the normal equations, apply the result to `motion`, and return its largest part."""
+    for i in range(7):
+        pivot = system[i, i] + 1e-3
+        for j in range(8):
+            system[i, j] /= pivot
+        for other in range(7):
+            factor = system[other, i] if other != i else 0.0
+            for j in range(8):
+                system[other, j] -= factor * system[i, j]
+    a, b, c, grow = system[0, 7] / 2, system[1, 7] / 2, system[2, 7] / 2, np.exp(system[6, 7])
+    twice, largest = 2 / (1 + a * a + b * b + c * c), 0.0
+    for j in range(4):  # by the quaternion (1, a, b, c)
+        x, y, z = motion[0, j], motion[1, j], motion[2, j]
+        u, v, w = b * z - c * y, c * x - a * z, a * y - b * x
+        motion[0, j] = grow * (x + twice * (u + b * w - c * v))
+        motion[1, j] = grow * (y + twice * (v + c * u - a * w))
+        motion[2, j] = grow * (z + twice * (w + a * v - b * u))
+    for i in range(7):
+        largest = max(largest, abs(system[i, 7]))
+    for i in range(3):
+        motion[i, 3] += system[3 + i, 7]
+    return largest
