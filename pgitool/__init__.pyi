@@ -40,6 +40,7 @@ from .tasks.seg.evaluate import eval_seg as eval_seg
 from .tasks.seg.predict import predict_seg as predict_seg
 from .tasks.seg.train import train_seg as train_seg
 from .tools.export.export import export as export
+from .tools.export.onnx import export_onnx as export_onnx
 from .tools.search.duplicates import find_duplicates as find_duplicates
 from .tools.search.nearest import search as search
 from .tools.show.show import show as show

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -59,14 +58,9 @@ def load(run: PathLike, *, model: "ModelLike" = None, device: str | None = None)
 
     A run never imports code by itself, so `model` names a network of your own again.
     """
-    from pgitool.training.runs import Run  # these need torch
-    from pgitool.weights.files import Weights
+    from pgitool.training.runs import task_of  # this needs torch
 
-    if not isinstance(run, str | os.PathLike):
-        raise PgiError(f"run must be a run, its folder or its weights file, not {type(run).__name__}")
-    task = Weights.read(run).about.get("task") if Path(run).is_file() else Run(run).task
-    if task not in TRAINED:
-        raise PgiError(f"{os.fspath(run)} holds no weights that `pgitool train` made", "name a finished run")
+    check_choice("task", task := task_of(run), tuple(TRAINED))
     return resolve_name(TRAINED[task])(run, model, device)
 
 

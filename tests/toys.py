@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import trimesh
@@ -80,3 +82,9 @@ def shrunk_upsamplers(steps, **changes):
         "sheets": replace(MODELS["pu"]["sheets"], steps=steps, **changes),
         "paranet-pu": replace(MODELS["pu"]["paranet-pu"], steps=steps, arguments={"width": 32}),
     }
+
+
+@contextmanager
+def interrupting(title, total, unit):
+    """A `Progress` that presses Ctrl-C at the second step."""
+    yield Mock(side_effect=[None, KeyboardInterrupt])

@@ -140,7 +140,7 @@ class Store:
             "encoding": encoding and asdict(encoding),
             "encoder": encoding and encoding.weights,
         }
-        return {"sampling": asdict(self.sampling), "up": self.common_up, **made}
+        return {"sampling": asdict(self.sampling), "up": self.common_up, "reading": self.reading(), **made}
 
     def encoded_table(self, name: str) -> Table:
         header = self._encoding_header(name)

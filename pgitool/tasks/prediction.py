@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pgitool.files import Files, as_paths
 from pgitool.geometry.validate import ShapeLike, as_shape
+from pgitool.io.options import ReadOptions
 from pgitool.pipeline.query import Query, prepare_query, read_query
 from pgitool.pipeline.sources.folders import discover
 from pgitool.training.task import S
@@ -38,8 +39,11 @@ class Predictor(Trained[S]):
 
     def query(self, shape: ShapeLike, up: str | None) -> Query:
         up, sampling = up or self.settings.up, self.settings.sampling
+        options = ReadOptions(**self.settings.reading | {"parts": "none"})
         if isinstance(shape, str | os.PathLike):
-            return read_query(Path(shape), 0, sampling, up)
+            return read_query(Path(shape), 0, sampling, up, options)
         if isinstance(shape, Named):
-            return read_query(shape.path, shape.item, sampling, up)
-        return prepare_query(as_shape(shape), sampling, up or getattr(shape, "up", "z"))
+            return read_query(shape.path, shape.item, sampling, up, options)
+        return prepare_query(
+            as_shape(shape), sampling, up or getattr(shape, "up", "z"), keep_strays=options.keep_strays
+        )

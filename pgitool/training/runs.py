@@ -84,6 +84,15 @@ class Run:
         write_whole(self.folder / "run.json", json.dumps(self.record, indent=2).encode())
 
 
+def task_of(run: str | os.PathLike[str]) -> str:
+    """What trained a run, or a file of weights."""
+    if not isinstance(run, str | os.PathLike):
+        raise PgiError(f"run must be a run, its folder or its weights file, not {type(run).__name__}")
+    if (task := Weights.read(run).about.get("task") if Path(run).is_file() else Run(run).task) is None:
+        raise PgiError(f"{os.fspath(run)} holds no weights that `pgitool train` made", "name a finished run")
+    return task
+
+
 def _numbered(task: str, runs: Path) -> list[tuple[int, Path]]:
     """The folders of `task` with their numbers, oldest first."""
     named = ((path.name.removeprefix(f"{task}-"), path) for path in runs.glob(f"{task}-*"))
@@ -114,8 +123,6 @@ def finished_run(task: str, store: Store | None, folder: str | os.PathLike[str] 
             log.info("Using the run %s", run.folder)
         return run
     run = Run(folder)
-    if run.task != task:
-        raise PgiError(f"{folder} is a run of `train {run.task}`; name one of `train {task}`")
     if not run.finished:
         raise PgiError(f"{folder} is unfinished; finish it with `pgitool train {task} --resume`")
     return run

@@ -92,6 +92,7 @@ class Settings:
     # How its shapes were prepared, and so how new ones must be: see `Store.provenance`.
     sampling: Sampling = field(default_factory=Sampling)
     up: str | None = None
+    reading: dict[str, Any] = field(default_factory=dict)  # the arguments of `ReadOptions`
     pgi: str | None = None
     encoding: Encoding | None = None
     encoder: str | None = None  # the hash of the pre-trained weights that the run keeps beside its own

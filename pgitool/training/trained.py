@@ -18,7 +18,7 @@ from pgitool.models.registry import Model, ModelLike, recorded_model
 from pgitool.report import log
 from pgitool.store.store import Store
 from pgitool.training import leaks
-from pgitool.training.runs import ENCODER_FILE, Run, finished_run
+from pgitool.training.runs import ENCODER_FILE, Run, finished_run, task_of
 from pgitool.training.settings import Settings
 from pgitool.training.task import S, Task
 from pgitool.weights.files import Weights
@@ -39,14 +39,11 @@ class Trained(Generic[S]):
     ) -> None:
         self.run, self.weights = self.find(run, store)
         self.path = self.run.folder if self.run else Path(self.weights.origin)
-        if (task := self.weights.about.get("task")) != self.task.name:
-            made = f"was made by `train {task}`" if task else "holds no run's weights"
-            raise PgiError(f"{self.path} {made}", f"name a run of `train {self.task.name}`")
         self.settings: S = self.task.settings_type.from_json(self.weights.about["settings"])
         self.model: Model = (
             run.model
             if isinstance(run, Trained) and model is None
-            else recorded_model(task, self.settings.model, model, self.path)
+            else recorded_model(self.task.name, self.settings.model, model, self.path)
         )
         with torch.random.fork_rng([]):  # the weights that it draws are replaced, so the caller's draws go on
             network = self.task.build(self.settings, self.model)
@@ -69,8 +66,10 @@ class Trained(Generic[S]):
 
     @classmethod
     def find(cls, run: RunLike, store: Store | None) -> tuple[Run | None, Weights]:
-        if run is not None and not isinstance(run, str | os.PathLike):
-            raise PgiError(f"run must be a run, its folder or its weights file, not {type(run).__name__}")
+        if run is not None and (task := task_of(run)) != cls.task.name:
+            raise PgiError(
+                f"{os.fspath(run)} is a run of `train {task}`", f"name one of `train {cls.task.name}`"
+            )
         if run is not None and Path(run).is_file():
             return None, Weights.read(run)
         if (found := finished_run(cls.task.name, store, run)) is None:

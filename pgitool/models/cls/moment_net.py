@@ -69,5 +69,6 @@ class MomentNet(WindowNet):
         hidden = self.pooled(scales)
         for layer in layers:
             hidden = layer(hidden)
-        own = self.head_poses(hidden).unflatten(1, (POSES, -1)).take_along_dim(poses[:, None, None], dim=1)
+        own = self.head_poses(hidden).unflatten(1, (POSES, -1))
+        own = own.gather(1, poses[:, None, None].expand(-1, 1, own.shape[2]))
         return last(hidden) + OWN_SHARE * own[:, 0]

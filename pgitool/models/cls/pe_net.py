@@ -10,6 +10,7 @@ from torch import nn
 
 from pgitool.models.interface import Groups, without_muon
 from pgitool.models.layers.resnet import Block, convolution
+from pgitool.models.layers.windows import in_pieces
 
 PIECE_POINTS = 1 << 14  # that a GPU embeds at once outside training, so memory does not grow with a cloud
 CACHED_POINTS = 512  # whose widest embeddings fit in a CPU's cache
@@ -33,22 +34,27 @@ class PointEmbedding(nn.Module):
             # Meshes as found are not oriented, so each normal is turned away from the centre.
             sign = torch.where((xyz * normal).sum(dim=1, keepdim=True) < 0, -0.5, 0.5)
             xyz = torch.cat([xyz, sign * normal], dim=1)
-        values, total = xyz[..., 0].mT, xyz.new_zeros(len(points), self.width)  # [B, N, C], [B, k]
+        values, total = xyz[..., 0].mT, xyz.new_zeros(points.shape[0], self.width)  # [B, N, C], [B, k]
         piece = CACHED_POINTS if values.is_cpu else max(1, PIECE_POINTS // len(values))
-        piece = values.shape[1] if self.training else piece
+        piece = values.shape[1] if self.training or torch.compiler.is_compiling() else piece
         for start in range(0, values.shape[1], piece):
             some = values[:, start : start + piece]
             hidden = self.hidden(some.flatten(0, 1)).unflatten(0, some.shape[:2])
             real = torch.arange(start, start + some.shape[1], device=counts.device) < counts[:, None]
-            shapes = max(1, CACHED_POINTS // some.shape[1]) if hidden.is_cpu else len(hidden)
-            total = total + torch.cat(list(map(self._sum, hidden.split(shapes), real.split(shapes))))
+            shapes = max(1, CACHED_POINTS // some.shape[1])
+            pieces = (
+                zip(hidden.split(shapes), real.split(shapes), strict=True)
+                if in_pieces(hidden, shapes)
+                else [(hidden, real)]
+            )
+            total = total + torch.cat([self._sum(*both) for both in pieces])
         # Max-min normalisation undoes any factor, so the sum serves as the mean.
         low, high = total.amin(dim=1, keepdim=True), total.amax(dim=1, keepdim=True)
         return (total - low) / (high - low).clamp(min=1e-12)
 
     def _sum(self, hidden: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
         embedded = self.last(hidden.flatten(0, 1)).relu_().unflatten(0, real.shape)  # [B, n, k]
-        whole = real.is_cpu and real.all()
+        whole = real.is_cpu and not torch.compiler.is_compiling() and real.all()
         return (embedded if whole else embedded * real[..., None]).sum(dim=1, dtype=torch.float32)
 
 
@@ -68,7 +74,7 @@ class PeNet(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, points: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
-        image = self.norm(self.encoder(points, counts)).view(len(points), 1, -1, 32)
+        image = self.norm(self.encoder(points, counts)).unflatten(1, (1, -1, 32))
         return self.head(self.stages(image).flatten(1))
 
     def parameter_groups(self) -> Groups:

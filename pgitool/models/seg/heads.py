@@ -91,6 +91,7 @@ class ImageSegmenter(nn.Module):
     def _at_points(self, logits: Tensor, index: Tensor, category: Tensor, count: int) -> Tensor:
         if logits.shape[2:] != index.shape[1:]:
             logits = F.interpolate(logits, index.shape[1:], mode="bilinear")
-        own = logits.float().flatten(2).take_along_dim(self.channels[category][..., None], dim=1)
-        own = own.take_along_dim(first_pixels(index.flatten(1), count)[:, None], dim=2).mT
+        channels, pixels = self.channels[category], first_pixels(index.flatten(1), count)
+        own = logits.float().flatten(2).gather(1, channels[..., None].expand(-1, -1, index.shape[1] ** 2))
+        own = own.mT.gather(1, pixels[..., None].expand(-1, -1, own.shape[1]))
         return own.masked_fill(self.absent[category, None], ABSENT)

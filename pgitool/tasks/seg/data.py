@@ -1,33 +1,60 @@
 """Shapes with part labels, as batches."""
 
+import shlex
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 
 from pgitool.data.augment import Augmentation, rearranged
-from pgitool.data.dataset import ShapeDataset, Shapes
+from pgitool.data.dataset import Shapes
 from pgitool.data.inputs import Batch, Points, by_shard
 from pgitool.data.splits import split_rows
 from pgitool.data.stream import hold_or_stream
 from pgitool.errors import PgiError
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
+from pgitool.training.settings import Settings
 
 NO_CLASS = ""  # the one category of shapes that have parts but no class
+INWARD = 0.03  # mean cosine of the normals with the way to the centre; a flat scan has about 0
 
 Parts = dict[str, list[str]]
 """The names of each category's parts. A network numbers both in this order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegSettings(Settings):
+    parts: Parts
+    outward: bool = False  # whether normals pass through `face_outward`
+
+
+def face_outward(clouds: np.ndarray) -> np.ndarray:
+    """[S, N, 6] points and normals, with the normals of each shape reversed if they clearly point inward.
+
+    A mesh's are outward already, but a cloud's are as its file has them.
+    """
+    xyz, normals = clouds[..., :3], clouds[..., 3:]
+    inward = np.einsum("spk,spk->s", xyz, normals) < -INWARD * np.linalg.norm(xyz, axis=2).sum(axis=1)
+    return np.concatenate([xyz, np.where(inward[:, None, None], -normals, normals)], axis=2)
 
 
 def category_of(store: Store, label: int) -> str:
     return NO_CLASS if label == NONE else store.classes[label]
 
 
+def unused_labels(store: Store) -> str | None:
+    """A sentence on the fields of its files that look like labels, and were not taken for parts."""
+    if not (fields := store.unused_label_fields()):
+        return None
+    command = f"run `pgitool sample` again with --parts {shlex.quote(fields[0])}"
+    return f"the files have what looks like labels in {', '.join(fields)}; to use such, {command}"
+
+
 def rows_with_parts(store: Store, split: str, val: float | None = None) -> np.ndarray:
     if not store.header["parts"]:
-        raise PgiError(
-            f"{store.path} has no part labels; put a <name>.seg or <name>_labels.txt beside each shape, "
-            "and run `pgitool sample` again"
-        )
+        fix = "put a <name>.seg or <name>_labels.txt beside each shape, and run `pgitool sample` again"
+        raise PgiError(f"{store.path} has no part labels", unused_labels(store) or fix)
     rows = split_rows(store, split, val)
     return rows[store.summary["parts_hash"][rows] != ""]
 
@@ -53,27 +80,23 @@ def parts_in(store: Store, rows: np.ndarray, known: Parts | None = None) -> Part
 
 
 def part_dataset(
-    store: Store, rows: np.ndarray, parts: Parts, pgi: str | None, augment: Augmentation | None = None
+    store: Store, rows: np.ndarray, parts: Parts, settings: SegSettings, augment: Augmentation | None = None
 ) -> Shapes:
     """Batches of `LabelledPoints` and a class, held or streamed. With `augment`, for training."""
-    return hold_or_stream(LabelledPoints(store, parts, pgi, augment), rows, training=augment is not None)
-
-
-class PartDataset(ShapeDataset):
-    """The same without augmentation, always in memory, so that any item can be taken."""
-
-    def __init__(self, store: Store, rows: np.ndarray, parts: Parts, pgi: str | None) -> None:
-        super().__init__(LabelledPoints(store, parts, pgi, None), rows)
+    return hold_or_stream(LabelledPoints(store, parts, settings, augment), rows, training=augment is not None)
 
 
 class LabelledPoints(Points):
     """Points, their count and layout, the category, and each point's part (-1: none, or a repeat)."""
 
-    def __init__(self, store: Store, parts: Parts, pgi: str | None, augment: Augmentation | None) -> None:
+    def __init__(
+        self, store: Store, parts: Parts, settings: SegSettings, augment: Augmentation | None
+    ) -> None:
         super().__init__(store, augment)
-        self.pgi, self._categories = pgi, {category: number for number, category in enumerate(parts)}
-        if pgi is not None:
-            self.shard_rows = min(self.shard_rows, store.encoded_table(pgi).shard_rows)
+        self.pgi, self.outward = settings.pgi, settings.outward
+        self._categories = {category: number for number, category in enumerate(parts)}
+        if self.pgi is not None:
+            self.shard_rows = min(self.shard_rows, store.encoded_table(self.pgi).shard_rows)
         self._local = np.full(len(store.header["parts"]) + 1, NONE, np.int16)
         for number, part in enumerate(store.header["parts"]):
             names = parts.get(category_of(store, part["class"]), [])
@@ -90,6 +113,7 @@ class LabelledPoints(Points):
             if self.pgi is None
             else store.read_encoded(self.pgi, ["index"], rows)["index"]
         )
+        points = torch.from_numpy(face_outward(points.numpy())) if self.outward else points
         return points, counts, *map(torch.from_numpy, (index.astype(np.int32), category, parts))
 
     def serve(self, held: Batch, at: torch.Tensor) -> Batch:

@@ -4,6 +4,7 @@ from itertools import compress
 from typing import Any
 
 from pgitool.data.dataset import StoreLike
+from pgitool.data.splits import is_given
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.models.registry import ModelLike
@@ -31,19 +32,22 @@ def eval_seg(
     """
     store = open_store(store)
     test, found = rows_with_parts(store, "test"), Segmenter(run, model, device, store)
-    unseen, known = found.unseen(store, test), known_categories(store, test, found.parts)
+    unseen, known = (
+        found.unseen(store, test, turned=found.settings.augmentation.turn > 0),
+        known_categories(store, test, found.parts),
+    )
     if not (unseen & known).any():
         raise PgiError(
             f"{found.path} knows none of the categories of {store.path}", "train a run on this store"
         )
     parts = parts_in(store, test[known], found.parts)
-    dataset = part_dataset(store, test[known], parts, found.settings.pgi)
+    dataset = part_dataset(store, test[known], parts, found.settings)
     with torch_threads(workers), progress("Segmenting", len(dataset), "shapes") as advance:
         scores = list(score_shapes(found.network, dataset, parts, advance))
     return {
         **summarise(list(compress(scores, unseen[known]))),
         "left_out": int((~unseen).sum()),
         "unknown_category": int((unseen & ~known).sum()),
-        "all_test_shapes": summarise(scores),
+        "all_test_shapes": summarise(scores) if is_given(store, test) else None,
         "run": str(found.path),
     }

@@ -14,8 +14,8 @@ from pgitool.geometry.validate import ShapeLike
 from pgitool.io.parts import element_count
 from pgitool.pipeline.query import Query
 from pgitool.tasks.prediction import Predictor
-from pgitool.tasks.seg.data import Parts
-from pgitool.tasks.seg.train import Segmentation, SegSettings
+from pgitool.tasks.seg.data import Parts, SegSettings, face_outward
+from pgitool.tasks.seg.train import Segmentation
 from pgitool.training.trained import one_or_many
 
 NEIGHBOURS = 3  # sampled points that vote on a face or point of the original
@@ -66,6 +66,7 @@ class Segmenter(Predictor[SegSettings]):
     def label(self, query: Query, category: str) -> PartLabels:
         cloud, names = query.upright, self.parts[category]
         index = np.zeros((1, 1), np.int64) if self.encoder is None else self.encoder([cloud])[0][0]
+        cloud = face_outward(cloud[None])[0] if self.settings.outward else cloud
         inputs = cloud.T[..., None], len(cloud), index, list(self.parts).index(category)
         logits = self.logits(np.asarray(part)[None] for part in inputs)[0, :, : len(names)]
         return PartLabels(category, names, _transfer(query, logits.softmax(dim=1).numpy()))

@@ -1,7 +1,5 @@
 """`pgitool train seg`."""
 
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,10 +15,17 @@ from pgitool.models.registry import Model, ModelLike
 from pgitool.models.seg.heads import ImageSegmenter
 from pgitool.report import Progress, log, silent
 from pgitool.store.store import Store
-from pgitool.tasks.seg.data import Parts, known_categories, part_dataset, parts_in, rows_with_parts
+from pgitool.tasks.seg.data import (
+    SegSettings,
+    known_categories,
+    part_dataset,
+    parts_in,
+    rows_with_parts,
+    unused_labels,
+)
 from pgitool.tasks.seg.scores import score_shapes, summarise
 from pgitool.training.runs import Run
-from pgitool.training.settings import Options, Settings, default_epochs
+from pgitool.training.settings import Options, default_epochs
 from pgitool.training.task import Task, own_network, try_out
 from pgitool.training.trainer import train
 from pgitool.weights.files import Weights, stored_weights
@@ -50,11 +55,6 @@ def train_seg(
     return train(Segmentation, Options(**locals()))
 
 
-@dataclass(frozen=True, kw_only=True)
-class SegSettings(Settings):
-    parts: Parts
-
-
 class Segmentation(Task[SegSettings]):
     name, settings_type, default_model = "seg", SegSettings, "window-unet"
 
@@ -66,6 +66,8 @@ class Segmentation(Task[SegSettings]):
             raise PgiError(
                 f"{store.path} has no training shapes with part labels", "add some as <class>/train/<file>"
             )
+        if note := unused_labels(store):
+            log.info("Beside the parts that this run learns, %s", note)
         pgi = start = None
         if model.reads != "points":
             pgi = store.choose_encoding(options.pgi)
@@ -79,7 +81,9 @@ class Segmentation(Task[SegSettings]):
         epochs = default_epochs(EFFORT, int((store.summary["draw"][rows] == 0).sum()), MAX_DEFAULT_EPOCHS)
         common = options.common(name, model, epochs=epochs, batch=16, lr=4e-3, weight_decay=0.1)
         parts = parts_in(store, rows)
-        return SegSettings(**common, **store.provenance(pgi), parts=parts, augmentation=AUGMENTATION), start
+        return SegSettings(
+            **common, **store.provenance(pgi), parts=parts, outward=True, augmentation=AUGMENTATION
+        ), start
 
     @classmethod
     def build(cls, settings: SegSettings, model: Model) -> nn.Module:
@@ -98,8 +102,8 @@ class Segmentation(Task[SegSettings]):
         self.rows, val = (rows_with_parts(store, split, settings.val) for split in ("train", "val"))
         val = val[known_categories(store, val, settings.parts)]
         self.parts = parts_in(store, val, settings.parts)
-        self.shapes = part_dataset(store, self.rows, settings.parts, settings.pgi, settings.augmentation)
-        self.val = part_dataset(store, val[ranks.current().share(len(val))], self.parts, settings.pgi)
+        self.shapes = part_dataset(store, self.rows, settings.parts, settings, settings.augmentation)
+        self.val = part_dataset(store, val[ranks.current().share(len(val))], self.parts, settings)
         log.info("%d shapes train and %d validate", len(self.shapes), len(val))
 
     def loss(self, batch: Batch) -> Tensor:

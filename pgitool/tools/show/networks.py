@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from pgitool.data.dataset import ShapeDataset
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Labels
@@ -16,7 +17,7 @@ from pgitool.store.format import NONE
 from pgitool.store.store import Store
 from pgitool.tasks.pu.models import load_upsampler
 from pgitool.tasks.pu.upsample import upsample_cloud
-from pgitool.tasks.seg.data import PartDataset, known_categories, parts_in
+from pgitool.tasks.seg.data import LabelledPoints, known_categories, parts_in
 from pgitool.tasks.seg.scores import score_shape
 from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.tools.show.settings import MAX_RATIO
@@ -41,7 +42,7 @@ def prediction_sheet(
 ) -> Sheet:
     segmenter = Segmenter(run, None, device, store)
     parts = parts_in(store, rows, segmenter.parts)
-    dataset, cells = PartDataset(store, rows, parts, run.settings["pgi"]), []
+    dataset, cells = ShapeDataset(LabelledPoints(store, parts, segmenter.settings, None), rows), []
     for item, shape in enumerate(shapes_in_order(store, rows, None)):
         *inputs, stored, _ = dataset.batch(torch.tensor([item]))
         points, category = upright(shape), list(parts)[int(inputs[-1])]

@@ -1,0 +1,159 @@
+"""`pgitool export --format onnx`: a trained classifier or segmenter as one file that needs no torch."""
+
+import json
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pgitool.errors import PgiError
+from pgitool.files import write_whole
+from pgitool.geometry.layout import grid_layout, smallest_side
+from pgitool.models.registry import ModelLike, describe_failure
+from pgitool.tasks.cls.predict import Classifier
+from pgitool.tasks.seg.segmenter import Segmenter
+from pgitool.training.runs import task_of
+from pgitool.training.trained import RunLike
+
+OPSET = 18
+TOLERANCE = 1e-3  # between the probabilities of torch and of onnxruntime
+AGREEING = 0.99  # share of them that must be within it; a pixel's nearest neighbour may be a tie
+
+
+class OnImages(nn.Module):
+    """A network of points, given images: each pixel is a point."""
+
+    def __init__(self, network: nn.Module, segments: bool) -> None:
+        super().__init__()
+        self.network, self.segments = network, segments
+
+    def forward(self, image: Tensor, normals: Tensor, category: Tensor | None = None) -> Tensor:
+        batch, _, side, _ = image.shape
+        points = torch.cat([image, normals], dim=1).flatten(2)[..., None]
+        counts = torch.full((batch,), side * side)
+        if not self.segments:
+            return self.network(points, counts)
+        index = torch.arange(side * side).view(side, side).expand(batch, -1, -1)
+        logits = self.network(
+            points, counts, index, torch.zeros_like(counts) if category is None else category
+        )
+        return logits.transpose(1, 2).unflatten(2, (side, side))
+
+
+def export_onnx(
+    run: RunLike, output: str | os.PathLike[str], *, model: ModelLike = None, overwrite: bool = False
+) -> Path:
+    """Write a classifier or a segmenter to the file `output`, once onnxruntime has given torch's answers."""
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError as error:
+        fix = "run `pip install onnx onnxscript onnxruntime`"
+        raise PgiError(f"exporting to ONNX needs {error.name}", fix) from error
+    file, task = Path(output), "cls" if run is None else task_of(run)
+    if task not in ("cls", "seg"):
+        raise PgiError(f"{run} is a run of `train {task}`", "only classifiers and segmenters are exported")
+    if file.is_dir():
+        raise PgiError(f"{file} is a folder", "name a file, such as model.onnx")
+    if file.exists() and not overwrite:
+        raise PgiError(f"{file} exists", "add --overwrite, or choose another --output")
+    trained = Segmenter(run, model, "cpu") if task == "seg" else Classifier(run, model, "cpu")
+    network, examples = _graph(trained)
+    proto = _converted(network, {name: values[:2].clone() for name, values in examples.items()})
+    for key, value in _metadata(trained).items():
+        proto.metadata_props.add(key=key, value=json.dumps(value))
+    data = proto.SerializeToString()
+
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    for size in (1, 3):
+        theirs = session.run(None, {name: values[:size].numpy() for name, values in examples.items()})[0]
+        with torch.no_grad():
+            ours = network(*(values[:size] for values in examples.values()))
+        gaps = (torch.from_numpy(theirs).softmax(dim=1) - ours.softmax(dim=1)).abs()
+        if not (gaps <= TOLERANCE).float().mean() >= AGREEING:
+            problem = f"in onnxruntime this network's probabilities differ from torch's by {gaps.max():.2g}"
+            raise PgiError(problem, "check that it draws no random numbers in evaluation mode")
+    write_whole(file, data)
+    return file
+
+
+def _graph(trained: Classifier | Segmenter) -> tuple[nn.Module, dict[str, Tensor]]:
+    """The module to export, and three examples of each of its inputs: points on ellipsoids."""
+    settings, rng = trained.settings, np.random.default_rng(0)
+    if getattr(settings, "joint", False):
+        raise PgiError(f"{trained.path} searches a kd-tree, which ONNX lacks", "train without --joint")
+    if settings.encoding and settings.encoding.width:
+        return trained.network, {"vector": torch.tensor(rng.random((3, settings.encoding.width)).astype("f"))}
+    side = settings.encoding.resolution if settings.encoding else smallest_side(settings.sampling.points)
+    directions = rng.normal(size=(3, side * side, 3))
+    directions /= np.linalg.norm(directions, axis=2, keepdims=True)
+    normals = torch.tensor(np.stack([one[grid_layout(one)].T for one in directions]), dtype=torch.float32)
+    examples = {"image": (normals * torch.tensor(rng.uniform(0.4, 1, (3, 3, 1, 1)))).float().contiguous()}
+    if isinstance(trained, Classifier) and settings.encoding:
+        return trained.network, examples
+    examples["normals"] = normals.contiguous()
+    if isinstance(trained, Segmenter) and len(trained.parts) > 1:
+        examples["category"] = torch.arange(3) % len(trained.parts)
+    return OnImages(trained.network, isinstance(trained, Segmenter)).eval(), examples
+
+
+def _converted(network: nn.Module, examples: dict[str, Tensor]) -> Any:
+    given, shapes = tuple(examples.values()), [{0: torch.export.Dim("batch")}] * len(examples)
+    try:
+        with torch.no_grad(), _quietly():
+            try:
+                program = torch.export.export(network, given, dynamic_shapes=shapes)
+            except torch._dynamo.exc.UserError:  # the slower tracer also follows `len(x)`
+                program = torch.export.export(network, given, dynamic_shapes=shapes, strict=True)
+            converted: Any = torch.onnx.export(
+                program,
+                input_names=list(examples),
+                output_names=["logits"],
+                dynamic_shapes=shapes,
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except Exception as error:  # the exporter's have no common kind
+        cause: Any = error.__cause__ or error
+        raise PgiError(f"torch cannot export this network: {describe_failure(cause)[:600]}") from error
+    proto = converted.model_proto
+    for part in (proto.graph, *proto.graph.node, *proto.graph.value_info):
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+    return proto
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's libraries remark on operators that no network here uses."""
+    loggers = {
+        logger: logger.level
+        for logger in map(logging.getLogger, ("torch.onnx", "torch._guards", "onnx_ir", "onnxscript"))
+    }
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)
+
+
+def _metadata(trained: Classifier | Segmenter) -> dict[str, Any]:
+    settings = trained.settings
+    names = (
+        {"classes": list(trained.parts), "parts": trained.parts}
+        if isinstance(trained, Segmenter)
+        else {"classes": trained.classes}
+    )
+    encoding = asdict(settings.encoding) if settings.encoding else None
+    return {**names, "sampling": asdict(settings.sampling), "encoding": encoding, "up": settings.up}
