@@ -129,19 +129,10 @@ def array_shape(
     sizes: np.ndarray | None,
     normals: np.ndarray | None,
     colors: np.ndarray | None,
-    arrays: Fields,
+    fields: Fields,
 ) -> Shape:
-    """A mesh if there are `corners`, otherwise a cloud, with `arrays` of one row per point as its fields."""
+    """A mesh if there are `corners`, otherwise a cloud."""
     colors = colors[:, :3] if colors is not None and colors.shape[1] >= 3 else None
     if corners is None or not len(corners):
-        return make_cloud(points, normals, colors, array_fields(arrays))
-    return replace(make_mesh(points, corners, sizes), colors=color_bytes(colors), fields=array_fields(arrays))
-
-
-def array_fields(arrays: Fields) -> Fields:
-    """Arrays [N] or [N, K] as columns. Those of a vector are called `name_0`, `name_1` and so on."""
-    fields = {}
-    for name, values in arrays.items():
-        columns = values.reshape(len(values), -1).T
-        fields |= {f"{name}_{at}" if len(columns) > 1 else name: column for at, column in enumerate(columns)}
-    return fields
+        return make_cloud(points, normals, colors, fields)
+    return replace(make_mesh(points, corners, sizes), colors=color_bytes(colors), fields=fields)

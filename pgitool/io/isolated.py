@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from pgitool.io.limits import MAX_EXPANSION
 from pgitool.io.problems import damaged, decoding
+from pgitool.memory import SHARD_BLOCK, keep_freed_memory
 
 Result = TypeVar("Result")
 
@@ -81,6 +82,7 @@ def _limit_memory(size: int) -> None:
 
 
 def _serve() -> None:
+    keep_freed_memory(SHARD_BLOCK)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]

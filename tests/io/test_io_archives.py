@@ -57,8 +57,12 @@ def test_every_layout_samples_alike_from_a_zip():
             report = pgitool.sample(source, "out.zarr", points=16, overwrite=True)
         except PgiError:
             return None
-        arrays = contents("out.zarr")
-        return len(report.failed), report.classes, {key: arrays[key] for key in arrays if "error" not in key}
+        arrays = contents("out.zarr")  # Messages hold paths, and the seals their checksums.
+        return (
+            len(report.failed),
+            report.classes,
+            [v for k, v in arrays.items() if not k.endswith(("error", "seal"))],
+        )
 
     for folder in sorted(path for path in CASES.iterdir() if path.is_dir()):
         assert outcome(archived(folder)) == outcome(folder), folder.name

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pgitool.geometry.shapes import Shape
+from pgitool.geometry.shapes import Fields, Shape
 from pgitool.io.assembly import array_shape
+from pgitool.io.columns import array_fields
 from pgitool.io.isolated import isolated
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import decoding
@@ -19,14 +20,13 @@ _POSITION, _NORMAL, _COLOR, _GENERIC = 0, 1, 2, 4
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     attributes, faces = decode(data)
     by_type = {found["attribute_type"]: found["data"] for found in reversed(attributes)}
-    generic = {
-        found["name"] or f"attribute_{found['unique_id']}": found["data"]
-        for found in attributes
-        if found["attribute_type"] == _GENERIC
-    }
+    fields: Fields = {}
+    for found in attributes:
+        if found["attribute_type"] == _GENERIC and found["data"] is not None:
+            fields |= array_fields(found["name"] or f"attribute_{found['unique_id']}", found["data"])
     with decoding("Draco data"):
         points = by_type[_POSITION].reshape(len(by_type[_POSITION]), 3)
-        return array_shape(points, faces, None, by_type.get(_NORMAL), by_type.get(_COLOR), generic)
+        return array_shape(points, faces, None, by_type.get(_NORMAL), by_type.get(_COLOR), fields)
 
 
 def decode(data: bytes) -> Decoded:

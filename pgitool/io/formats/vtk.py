@@ -9,8 +9,9 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Mesh, Shape
-from pgitool.io.assembly import array_fields, array_shape
-from pgitool.io.checks import color_bytes
+from pgitool.io.assembly import array_shape
+from pgitool.io.checks import checked_indices, color_bytes
+from pgitool.io.columns import array_fields
 from pgitool.io.isolated import isolated
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import damaged
@@ -30,7 +31,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     return replace(
         shape,
         face_colors=None if face_colors is None else color_bytes(face_colors[rows, :3]),
-        face_fields={name: values[rows] for name, values in array_fields(face_arrays).items()},
+        face_fields={name: values[rows] for name, values in face_arrays.items()},
     )
 
 
@@ -56,7 +57,7 @@ def _arrays(data: bytes) -> tuple[Any, ...]:
     first = surface.GetNumberOfVerts() + surface.GetNumberOfLines()
     return (
         vtk_to_numpy(surface.GetPoints().GetData()),
-        corners,
+        checked_indices(corners, count),
         sizes,
         _attributes(surface.GetPointData(), count, slice(None)),
         _attributes(surface.GetCellData(), surface.GetNumberOfCells(), slice(first, first + len(sizes))),
@@ -134,5 +135,5 @@ def _attributes(table: Any, count: int, rows: slice) -> tuple[np.ndarray | None,
         ):
             colors = values
         else:
-            arrays[name] = values
+            arrays |= array_fields(name, values)
     return normals, colors, arrays
