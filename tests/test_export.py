@@ -12,6 +12,7 @@ from toys import toy, write_mesh
 
 import pgitool
 from pgitool import PgiError
+from pgitool.io.output_folder import RECORD
 from pgitool.store.store import Store
 from pgitool.tools.export.names import safe_stem
 
@@ -23,7 +24,11 @@ def listing(format, folder="export"):
 
 
 def files_in(folder):
-    return {str(file): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+    return {
+        str(file): file.read_bytes()
+        for file in Path(folder).rglob("*")
+        if file.is_file() and file.name != RECORD
+    }
 
 
 @pytest.fixture
@@ -118,6 +123,53 @@ def test_npy_leaves_no_array_of_an_earlier_export(store):
     assert Path("export/image.npy").exists()
     pgitool.export(format="npy", classes="rod", pgi="pe-net", overwrite=True)
     assert {"image", "index", "vector"} & {file.stem for file in Path("export").iterdir()} == {"vector"}
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["today's", "0.2.0's"])
+def test_overwrite_removes_what_an_earlier_export_left_and_nothing_else(recorded):
+    for number, name in enumerate(["a/train/moved", "a/train/stays", "b/train/gone", "a/train/edited"]):
+        write_mesh(Path(f"in/{name}.off"), toy("box", number))
+    pgitool.sample("in", "s.zarr", points=16)
+    pgitool.export("s.zarr", format="ply")
+    pgitool.export("s.zarr")
+    Path("export/a/train/mine.npz").write_text("mine")
+    if recorded:
+        Path("export/a/train/edited.npz").write_text("mine")
+    else:
+        Path("export", RECORD).unlink()
+    Path("in/a/test").mkdir()
+    Path("in/a/train/moved.off").rename("in/a/test/moved.off")
+    Path("in/b/train/gone.off").unlink()
+    Path("in/a/train/edited.off").unlink()
+    pgitool.sample("in", "s.zarr", points=16, prune=True)
+    before = files_in("export")
+    with pytest.raises(PgiError, match="--overwrite"):
+        pgitool.export("s.zarr")
+    assert files_in("export") == before
+    pgitool.export("s.zarr", overwrite=True)
+    left = {str(file.relative_to("export/a").with_suffix("")) for file in Path("export").rglob("*.npz")}
+    assert left - {"train/edited"} == {"test/moved", "train/stays", "train/mine"}
+    assert ("train/edited" in left) == recorded
+    assert len(list(Path("export").rglob("*.ply"))) == 4
+    assert pgitool.export("s.zarr", format="ply", overwrite=True).removed == 3
+    assert not Path("export/b").exists()
+
+
+def test_colours_and_intensity_are_exported():
+    points = pgitool.sample_shape(toy("ball"), 40).points
+    colors, intensity = np.arange(120, dtype=np.uint8).reshape(40, 3), np.arange(40, dtype=np.float32) / 8
+    pgitool.write_cloud(
+        "scans/scan.ply", pgitool.Cloud(points, colors=colors, fields={"intensity": intensity})
+    )
+    pgitool.sample("scans", "scan.zarr", points=64)
+    for format in "ply", "npz":
+        pgitool.export("scan.zarr", format=format)
+        found = pgitool.read_shape(f"export/scan.{format}")
+        at = places_in(points, found.points)
+        assert np.array_equal(found.colors, colors[at]) and np.array_equal(found.intensity, intensity[at])
+    pgitool.export("scan.zarr", format="npy")
+    assert np.array_equal(np.load("export/color.npy")[0, :40], colors[at])
+    assert not Path("export/normal.npy").exists()
 
 
 def test_an_interrupted_overwrite_does_not_look_finished(store, monkeypatch):

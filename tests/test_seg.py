@@ -182,6 +182,14 @@ def test_from_labelled_meshes_to_coloured_parts_and_back(command):
     names = np.array([part["name"] for part in back.header["parts"]])[back.read(["part"])["part"]]
     assert (set(names[0]), "side" in names[1], names[1].tolist()) == ({"4", "9"}, True, names[2].tolist())
 
+    written = Path("parts/6_parts.ply").stat().st_mtime_ns
+    Path("parts/6.seg").unlink()  # as after a kill
+    long = Path("m/box/test/6.off").rename(f"m/box/test/{'n' * 251}.off")
+    Path("m/box/test/6.off").write_bytes(long.read_bytes())
+    command("predict", "seg", "m/box/test/6.off", long)
+    assert len({file.read_text() for file in Path("parts").glob("[6n]*.seg")}) == 1
+    assert (Path("parts/6.seg").exists(), Path("parts/6_parts.ply").stat().st_mtime_ns) == (True, written)
+    Path("parts/6.seg").write_text("mine")
     assert "--overwrite" in command("predict", "seg", "m/box/test/6.off", code=1).stderr
     for inputs in (("m", "--output", "m"), ("m/box/test/6.off", "--output", "m/box/test")):
         assert "apart from the inputs" in command("predict", "seg", *inputs, "--overwrite", code=1).stderr

@@ -15,16 +15,18 @@ from pgitool.tools.export.settings import FORMATS
 @click.option("-o", "--output", type=options.PATH, default="export", show_default=True, metavar="DIR")
 @options.pgi
 @choosing.shapes
-@click.option("--overwrite", is_flag=True, help="Replace files that exist with other content.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace files that differ, and remove those left by an earlier export."
+)
 @options.as_json
 def export(store: str | None, as_json: bool, **rest: Any) -> None:
     """Write a store's shapes to files for other programs.
 
     \b
-    npz  a file for each shape: its points, normals, parts, image and index
+    npz  a file for each shape: its points with their attributes and parts, its image and index
     npy  a file for each of the store's arrays, with all shapes stacked
     png  each image in 16-bit RGB, with its centre and scale
-    ply  each cloud in source coordinates, with normals and parts
+    ply  each cloud in source coordinates, with normals, colours, intensity and parts
 
     \b
     Example:
@@ -36,7 +38,7 @@ def export(store: str | None, as_json: bool, **rest: Any) -> None:
     if as_json:
         print_json(vars(report))
         return
-    kept = f", {report.unchanged} unchanged" * bool(report.unchanged)
-    say(
-        f"{report.folder}: {report.shapes} shapes, {report.written} files written{kept}; see {report.listing}"
-    )
+    others = {"unchanged": report.unchanged, "removed": report.removed}
+    counts = "".join(f", {count} {what}" for what, count in others.items() if count)
+    files = f"{report.written} files written{counts}"
+    say(f"{report.folder}: {report.shapes} shapes, {files}; see {report.listing}")

@@ -20,6 +20,9 @@ USUAL_METRICS = {"default_map": {"metrics": ",".join(settings.USUAL_METRICS)}}  
 moved_meshes = click.option(
     "--meshes", type=options.PATH, metavar="DIR", help="Where the store's source files are, if they moved."
 )
+columns = click.option(
+    "--columns", metavar="x,y,z,...", help="Names for the columns of tables that do not name them."
+)
 units = click.option(
     "--units",
     type=click.Choice(settings.UNITS),
@@ -110,14 +113,16 @@ def eval_pu(store: str | None, as_json: bool, **rest: Any) -> None:
 @click.option(
     "--run", type=options.PATH, metavar="DIR", help="A run's folder.  [default: the shipped weights]"
 )
+@columns
 @click.option("--mesh", is_flag=True, help="Also write a screened Poisson surface, as <name>-mesh.ply.")
 @click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
 @options.computing
 def upsample(source: Path, output: Path, as_json: bool, **rest: Any) -> None:
     """Make a cloud, or a folder of clouds, denser.
 
-    OUTPUT is a folder, or a file that ends in .ply, .npy, .npz, .xyz, .txt or .csv. A cloud's coordinates,
-    normals and colours are kept. Of a mesh, only the positions of the vertices are used.
+    OUTPUT is a folder, or a file that ends in .ply, .las, .laz, .pcd, .npy, .npz, .xyz, .txt, .asc or .csv.
+    Coordinates, normals, colours and all other fields are kept. Of a mesh, the vertices are used. Running
+    it again on a folder finishes the files that are missing.
 
     \b
     Example:
@@ -130,10 +135,8 @@ def upsample(source: Path, output: Path, as_json: bool, **rest: Any) -> None:
         print_json({"written": [vars(one) for one in report.written], "failed": report.failed})
     else:
         for one in report.written:
-            say(
-                f"{one.output}: {one.points_out:,} points from {one.points_in:,}"
-                + f"; {one.mesh}" * bool(one.mesh)
-            )
+            surface = f"; {one.mesh}" if one.mesh else ""
+            say(f"{one.output}: {one.points_out:,} points from {one.points_in:,}{surface}")
     _fail(report.failed)
 
 
@@ -143,6 +146,7 @@ def upsample(source: Path, output: Path, as_json: bool, **rest: Any) -> None:
 @click.option("--meshes", type=options.PATH, metavar="DIR", help="The true surfaces, which P2F needs.")
 @options.metrics(settings.METRICS)
 @units
+@columns
 @options.workers
 @options.as_json
 def compare(predicted: Path, truth: Path, as_json: bool, **rest: Any) -> None:
@@ -175,7 +179,7 @@ def _print_scores(scores: "Scores", means: "dict[str, Scores]", hidden: tuple[st
     factors = {name: 1 if name == "uniformity" else 1000 for name in scores.metrics if name not in hidden}
     rows = [*scores.shapes.items(), *((label, table.mean) for label, table in means.items())]
     print_table(
-        ["shape", *(name + " ×1e-3" * (factor > 1) for name, factor in factors.items())],
+        ["shape", *(f"{name} ×1e-3" if factor > 1 else name for name, factor in factors.items())],
         [[label, *(f"{row[name] * factor:.3f}" for name, factor in factors.items())] for label, row in rows],
     )
 

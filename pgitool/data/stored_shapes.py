@@ -9,7 +9,8 @@ from pgitool.geometry.shapes import Cloud, Labels
 from pgitool.store.format import NONE, Rows
 from pgitool.store.store import Store
 
-COLUMNS = ["xyz", "normal", "part", "center", "scale", "has_normal"]
+ATTRIBUTES = ["normal", "color", "intensity"]  # each with a column `has_<name>`
+COLUMNS = ["xyz", "part", "center", "scale", *ATTRIBUTES, *(f"has_{name}" for name in ATTRIBUTES)]
 SUMMARISED = ["count", "label", "split", "up"]  # which the store has read already
 
 
@@ -25,7 +26,8 @@ class StoredShape:
     def cloud(self) -> Cloud:
         """The real points in source coordinates, in float64 so that a scan far from the origin keeps them."""
         points = self.real("xyz").astype(np.float64) * self.arrays["scale"] + self.arrays["center"]
-        return Cloud(points, self.real("normal") if self.arrays["has_normal"] else None)
+        normals, colors, intensity = (self.real(a) if self.arrays[f"has_{a}"] else None for a in ATTRIBUTES)
+        return Cloud(points, normals, colors, fields={} if intensity is None else {"intensity": intensity})
 
     def labels(self, store: Store) -> Labels | None:
         """The real points' parts, numbered among those of the shape's class."""

@@ -36,13 +36,15 @@ def prepare_query(
     sample = sample_shape(
         shape, sampling.points, sampling.method, (sampling.seed, 0), keep_strays=keep_strays
     )
-    left_out = (shape.dropped if isinstance(shape, Cloud) else {}) | {"stray": sample.strays}
-    if any(left_out.values()):
-        counts = ", ".join(f"{count:,} {cause}" for cause, count in left_out.items() if count)
-        log.info("Points left out of %s: %s", name, counts)
+    log_left_out(name, (shape.dropped if isinstance(shape, Cloud) else {}) | {"stray": sample.strays})
     xyz, center, scale = normalise(sample.points[: sample.count])
     normals = None if sample.normals is None else sample.normals[: sample.count]
     return Query(shape, sample, upright(xyz, normals, AXES.index(up)), center, scale)
+
+
+def log_left_out(name: object, causes: dict[str, int]) -> None:
+    if counts := ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count):
+        log.info("Points left out of %s: %s", name, counts)
 
 
 def read_query(

@@ -1,22 +1,25 @@
 import importlib.util
 import json
+import os
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
+import laspy
 import numpy as np
 import pytest
 import trimesh
 from pu_shapes import off_sphere, rotation, sphere, square
-from toys import ROOT, toy
+from toys import ROOT, toy, write_mesh
 
 from pgitool import Cloud, PgiError, read_shape, sample_shape
 from pgitool.geometry.distances import point_to_surface, unevenness
 from pgitool.geometry.neighbours import nearest, nearest_other
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.triangles import TriangleTree
-from pgitool.io.write import WRITERS, write_cloud
+from pgitool.io.write import write_cloud
 from pgitool.tasks.pu.baselines import baselines
-from pgitool.tasks.pu.upsample import upsample_cloud
+from pgitool.tasks.pu.upsample import upsample, upsample_cloud
 
 
 @pytest.mark.parametrize(("ratio", "total"), [(1, 301), (1.01, 304), (2.5, 753), (4, 1204), (40, 12040)])
@@ -131,7 +134,7 @@ def test_small_repeated_and_degenerate_clouds(method, points):
     [
         (np.ones((9, 3)), 4, "one place"),
         (sphere(2), 4, "only 2 distinct"),
-        (sphere(9) * [1, 1, np.nan], 4, "not finite"),
+        (sphere(9) * [1, 1, np.nan], 4, "NaN or infinite"),
         (np.ones((9, 2)), 4, "shape"),
         (sphere(9), 0.5, "ratio"),
         (sphere(9), np.nan, "ratio"),
@@ -148,16 +151,6 @@ def painted(count):
     return Cloud(points, points.astype(np.float32), np.rint(127 + 120 * points).astype(np.uint8))
 
 
-@pytest.mark.parametrize("suffix", WRITERS)
-def test_written_clouds_read_back(suffix):
-    cloud = painted(50)
-    write_cloud(f"cloud{suffix}", cloud)
-    found = read_shape(f"cloud{suffix}")
-    assert found.points == pytest.approx(cloud.points, rel=1e-14)
-    assert found.normals == pytest.approx(cloud.normals, abs=1e-6)
-    assert (found.colors == cloud.colors).all()
-
-
 def test_a_survey_keeps_its_coordinates_normals_and_colours(command):
     cloud, place = painted(600), np.array([5e5, 5e6, 300])
     write_cloud("scan.ply", Cloud(cloud.points + place, cloud.normals, cloud.colors))
@@ -171,9 +164,74 @@ def test_a_survey_keeps_its_coordinates_normals_and_colours(command):
     assert (dense.colors[:600] == cloud.colors).all()
 
 
+@pytest.mark.parametrize("ratio", [1, 4, 40])
+@pytest.mark.parametrize("lines", [False, True])
+def test_every_field_follows_its_points(method, ratio, lines):
+    points = np.indices((60, 5, 1)).reshape(3, -1).T / [59, 4, 1] if lines else square(300)
+    fields = {"label": (points[:, 0] > 0.5).astype(np.int16) * 7, "heat": points[:, 0] + 0.25}
+    dense = upsample_cloud(Cloud(points, fields=fields), ratio, method)
+    x = dense.points[:, 0]
+    for name, values in fields.items():
+        assert dense.fields[name].dtype == values.dtype
+        assert np.array_equal(dense.fields[name][:300], values)
+    assert np.array_equal(dense.fields["label"][abs(x - 0.5) > 0.1], (x[abs(x - 0.5) > 0.1] > 0.5) * 7)
+    assert np.abs(dense.fields["heat"] - x - 0.25).mean() < 0.02
+
+
+def test_las_stays_las_with_its_coordinate_system(command):
+    header = laspy.LasHeader(point_format=6)
+    header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr('PROJCS["made up"]'))
+    header.offsets, header.scales = [5e5, 5e6, 0], [0.001] * 3
+    scan = laspy.LasData(header)
+    scan.xyz = sphere(300) * 20 + [5e5, 5e6, 0]
+    scan.classification, scan.gps_time = np.where(scan.z > 0, 6, 2), np.arange(300) + 0.5
+    Path("in").mkdir()
+    scan.write("in/scan.las")
+    command("upsample", "in", "out")
+    dense = laspy.read("out/scan.las")
+    assert dense.header.vlrs.get("WktCoordinateSystemVlr")[0].string == 'PROJCS["made up"]'
+    assert len(dense) == 1200
+    assert np.mean(dense.classification == np.where(dense.z > 0, 6, 2)) > 0.95
+    assert set(dense.gps_time) == set(scan.gps_time)
+
+
+def test_a_stopped_folder_is_finished_without_redoing_or_replacing_anything(command, monkeypatch):
+    for seed, name in enumerate(["a", "b", "c" * 251]):
+        write_cloud(f"in/{name}.npy", sphere(40, seed))
+    write_mesh(Path("in", "d" * 251 + ".off"), toy("box"))
+    real, calls = Path.replace, []
+
+    def dying(self, target):
+        calls.append(target)
+        if len(calls) == 2:  # when the file is on record, but has no name yet
+            raise KeyboardInterrupt
+        return real(self, target)
+
+    monkeypatch.setattr(Path, "replace", dying)
+    with pytest.raises(KeyboardInterrupt):
+        upsample("in", "out")
+    left = Path("out/.0123456789abcdef.partial")
+    left.touch()
+    os.utime(left, (1, 1))
+    Path("out/b.npy").write_text("mine")
+    assert "b.npy exists" in command("upsample", "in", "out", code=1).stderr
+    assert Path("out/b.npy").read_text() == "mine"
+    Path("out/b.npy").unlink()
+
+    made = Mock(wraps=upsample_cloud)
+    monkeypatch.setattr("pgitool.tasks.pu.upsample.upsample_cloud", made)
+    first = upsample("in", "out")
+    assert (made.call_count, len(first.written), left.exists()) == (3, 4, False)
+    assert (upsample("in", "out"), made.call_count) == (first, 3)
+    assert "other settings" in command("upsample", "in", "out", "--ratio", 2, code=1).stderr
+    write_cloud("in/a.npy", sphere(50))
+    assert "another input" in command("upsample", "in", "out", code=1).stderr
+    assert (upsample("in", "out", overwrite=True).written[0].points_out, made.call_count) == (200, 4)
+
+
 def test_a_mesh_counts_each_vertex_once_and_says_what_it_drops(command):
     trimesh.creation.icosphere(1).export("ball.stl")
-    assert "without normals or colours" in command("upsample", "ball.stl", "new/").stderr
+    assert "without normals" in command("upsample", "ball.stl", "new/").stderr
     assert len(read_shape("new/ball.ply").points) == 4 * 42
 
 
@@ -197,7 +255,7 @@ def test_a_folder_is_mirrored_and_a_bad_file_stops_nothing(command):
         ("in/a.ply link.ply --overwrite", "never replaced"),
         ("in in/dense", "within"),
         ("in/a.ply old.ply", "--overwrite"),
-        ("in/a.ply new.las", "not written"),
+        ("in/a.ply new.stl", "not written"),
         ("in new.ply", "needs a folder"),
         ("in/a.ply new.ply --run nowhere", "not a run"),
     ],

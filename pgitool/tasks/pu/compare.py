@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,6 @@ from pgitool.tasks.pu.settings import UNITS
 from pgitool.threads import prefetch, worker_count
 
 Place = str | os.PathLike[str]
-EVERY_POINT = ReadOptions(parts="none", keep_strays=True)  # a method answers for its strays too
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,10 @@ class Comparison:
 class _Shapes:
     """The shapes in a file or folder, by their names without extensions."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, columns: str | Sequence[str] | None = None) -> None:
         self.place = Path(place)
+        # A method answers for its strays too.
+        self.options = ReadOptions(columns, parts="none", keep_strays=True)  # type: ignore[arg-type]
         self.files: dict[str, list[tuple[Path, int]]] = defaultdict(list)
         for name, file, item in named_shapes(self.place):
             self.files[name].append((file, item))
@@ -50,7 +51,7 @@ class _Shapes:
 
     def points(self, name: str) -> np.ndarray:
         file, item = self.find(name)
-        if not isinstance(shape := read_shape(file, item, EVERY_POINT), Cloud):
+        if not isinstance(shape := read_shape(file, item, self.options), Cloud):
             raise PgiError(f"{file}: is a mesh, not a cloud; meshes go after --meshes")
         if lost := shape.dropped.get("not finite"):
             raise PgiError(
@@ -60,7 +61,7 @@ class _Shapes:
 
     def surface(self, name: str) -> Mesh:
         file, item = self.find(name)
-        if not isinstance(shape := read_shape(file, item, EVERY_POINT), Mesh):
+        if not isinstance(shape := read_shape(file, item, self.options), Mesh):
             raise PgiError(f"{file}: has no faces; --meshes needs the true surfaces")
         return shape
 
@@ -72,6 +73,7 @@ def compare(
     *,
     metrics: str | Iterable[str] | None = None,
     units: str = "radius",
+    columns: str | Sequence[str] | None = None,
     workers: int | None = None,
     progress: Progress = silent,
 ) -> Comparison:
@@ -83,7 +85,7 @@ def compare(
     if metrics is None and meshes is None:
         log.info("Leaving out P2F, which needs --meshes")
     wanted = metrics_for(metrics, meshes is not None)
-    ours, theirs = _Shapes(predicted), _Shapes(truth)
+    ours, theirs = _Shapes(predicted, columns), _Shapes(truth, columns)
     for name in list(ours.files):
         if name + MESH not in theirs.files:
             ours.files.pop(name + MESH, None)

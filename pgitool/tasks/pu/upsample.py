@@ -2,52 +2,69 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError, ShapeError
-from pgitool.geometry.attributes import carry
+from pgitool.geometry.attributes import carry_cloud
+from pgitool.geometry.colors import sampled_attributes
 from pgitool.geometry.patches import compact_groups, link_points
 from pgitool.geometry.pose import own_pose
-from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.geometry.sampling import Sample
+from pgitool.geometry.shapes import Cloud, Mesh, Shape
 from pgitool.geometry.thinning import surface_rows
+from pgitool.geometry.validate import ShapeLike, as_shape
+from pgitool.io.labelling import labels_as_field
+from pgitool.io.options import ReadOptions
+from pgitool.io.output_folder import OutputFolder, recipe_of
 from pgitool.io.problems import blaming
-from pgitool.io.read import read_shape
+from pgitool.io.read import content_hash, load_shape
 from pgitool.io.reconstruct import require_meshlab, write_poisson_surface
 from pgitool.io.write import write_cloud
+from pgitool.io.write_table import checked_fields
+from pgitool.pipeline.query import log_left_out
 from pgitool.report import Progress, log, silent
 from pgitool.tasks.pu.files import Job, plan_outputs
-from pgitool.tasks.pu.models import Method, load_upsampler
+from pgitool.tasks.pu.models import Method, TrainedUpsampler, load_upsampler
 from pgitool.tasks.pu.settings import MIN_POINTS, output_count
+from pgitool.training.trained import RunLike
 
 NEAR_ORIGIN = 8  # a cloud within so many of its own extents may be written as float32
 LOCAL_ROWS = 256  # neighbours in space are made neighbours in memory, in groups of this size
 
 
-def upsample_cloud(cloud: Cloud | np.ndarray, ratio: float = 4, method: Method | None = None) -> Cloud:
-    """`ratio` times as many points, in the same coordinates, with any normals and colours carried over.
+def upsample_cloud(cloud: ShapeLike, ratio: float = 4, method: Method | RunLike = None) -> Cloud:
+    """`ratio` times as many points, in the same coordinates, with normals, colours and fields carried over.
 
-    `method` comes from `load_upsampler`, and defaults to the shipped weights. With the default network, the
-    result starts with the distinct input points, in their order, each moved onto the estimated surface.
+    `method` is a run, or what `load` made of one, and defaults to the shipped weights. With the default
+    network, the result starts with the distinct input points, in their order, each moved onto the estimated
+    surface. Of a mesh, the distinct vertices are upsampled.
     """
-    cloud = cloud if isinstance(cloud, Cloud) else Cloud(cloud)
-    cloud = replace(cloud, points=np.asarray(cloud.points, np.float64))
-    if cloud.points.ndim != 2 or cloud.points.shape[1] != 3 or not len(cloud.points):
-        raise ShapeError(f"points must be an array of shape (P, 3), not {cloud.points.shape}")
-    if any(
-        extra is not None and extra.shape != cloud.points.shape for extra in (cloud.normals, cloud.colors)
-    ):
-        raise ShapeError("normals and colours must have the shape of the points")
-    total = output_count(len(cloud.points), ratio)
-    pose, method = own_pose(cloud.points), method or load_upsampler()
-    normals = None if cloud.normals is None else (cloud.normals @ pose.axes.T).astype(np.float32)
-    dense = _densified(Cloud(pose.enter(cloud.points), normals, cloud.colors), total, method)
+    given = _as_cloud(as_shape(cloud))
+    total, pose = output_count(len(given.points), ratio), own_pose(given.points)
+    method = method if isinstance(method, Method) else load_upsampler(method)
+    normals = None if given.normals is None else (given.normals @ pose.axes.T).astype(np.float32)
+    dense = _densified(replace(given, points=pose.enter(given.points), normals=normals), total, method)
     normals = None if dense.normals is None else dense.normals @ pose.axes.astype(np.float32)
-    return Cloud(pose.leave(dense.points), normals, dense.colors)
+    return replace(dense, points=pose.leave(dense.points), normals=normals)
+
+
+def _as_cloud(shape: Shape) -> Cloud:
+    """A mesh's vertices take what it has on faces from the first face that uses them."""
+    if isinstance(shape, Cloud):
+        return checked_fields(labels_as_field(shape))
+    shape = labels_as_field(shape)
+    used, corner = np.unique(shape.faces, return_index=True)
+    distinct = _distinct_rows(shape.vertices[used])
+    rows, face = used[distinct], corner[distinct] // 3
+    colors = sampled_attributes(shape, Sample(shape.vertices[rows], None, face, len(rows), np.nan))[0]
+    fields = {name: values[face] for name, values in shape.face_fields.items()}
+    fields |= {name: values[rows] for name, values in shape.fields.items()}
+    return Cloud(shape.vertices[rows], colors=colors, fields=fields, value_names=shape.value_names)
 
 
 def _densified(cloud: Cloud, total: int, method: Method) -> Cloud:
@@ -61,35 +78,29 @@ def _densified(cloud: Cloud, total: int, method: Method) -> Cloud:
     if total > len(rows) and (thinned := surface_rows(graph)) is not None:
         return _around(cloud, np.sort(rows), np.sort(rows[thinned]), total, method)
     points, parents = method.densify(graph, count)
-    given = _taken(cloud, rows)
-    carried = carry(graph, given.normals, given.colors, points, parents)
+    result = carry_cloud(graph, cloud.take(rows), points, parents)
     if method.keeps_input:
-        order = np.argsort(rows)
-        for dense, sparse in zip((points, *carried), (points, given.normals, given.colors), strict=True):
-            if dense is not None and sparse is not None:
-                dense[: len(rows)] = sparse[order]
-    result = Cloud(points, *carried)
+        result.points[: len(rows)] = points[np.argsort(rows)]
+        for dense, sparse in zip(_attributes(result), _attributes(cloud), strict=True):
+            dense[: len(rows)] = sparse[np.sort(rows)]
     return result if count == total else _densified(result, total, method)
 
 
 def _around(cloud: Cloud, rows: np.ndarray, thinned: np.ndarray, total: int, method: Method) -> Cloud:
     """All of `rows` as they are, then new points on the surface that the `thinned` ones show."""
-    dense = _densified(
-        _taken(cloud, thinned), total - (len(rows) - len(thinned)) * method.keeps_input, method
-    )
     if not method.keeps_input:
-        return dense
-    pairs = (cloud.points, dense.points), (cloud.normals, dense.normals), (cloud.colors, dense.colors)
-    joined: list[Any] = [
-        None if old is None or new is None else np.concatenate([old[rows], new[len(thinned) :]])
-        for old, new in pairs
-    ]
-    return Cloud(*joined)
+        return _densified(cloud.take(thinned), total, method)
+    dense = _densified(cloud.take(thinned), total - len(rows) + len(thinned), method)
+    result = dense.take(np.concatenate([np.zeros_like(rows), np.arange(len(thinned), len(dense.points))]))
+    for new, old in zip(
+        [result.points, *_attributes(result)], [cloud.points, *_attributes(cloud)], strict=True
+    ):
+        new[: len(rows)] = old[rows]
+    return replace(result, listed=None)
 
 
-def _taken(cloud: Cloud, rows: np.ndarray) -> Cloud:
-    normals, colors = (None if extra is None else extra[rows] for extra in (cloud.normals, cloud.colors))
-    return Cloud(cloud.points[rows], normals, colors)
+def _attributes(cloud: Cloud) -> list[np.ndarray]:
+    return [values for values in (cloud.normals, cloud.colors, *cloud.fields.values()) if values is not None]
 
 
 def _distinct_rows(points: np.ndarray) -> np.ndarray:
@@ -117,7 +128,8 @@ def upsample(
     output: str | os.PathLike[str],
     *,
     ratio: float = 4,
-    run: str | os.PathLike[str] | None = None,
+    run: RunLike = None,
+    columns: str | Sequence[str] | None = None,
     mesh: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
@@ -126,39 +138,72 @@ def upsample(
 ) -> UpsampleReport:
     """Upsample a file to a file, or a folder's files into a folder. A bad file never stops the others.
 
-    With `mesh`, a screened Poisson surface is written beside each output, as `<name>-mesh.ply`.
+    With `mesh`, a screened Poisson surface is written beside each output, as `<name>-mesh.ply`. Files
+    of a folder that an earlier call finished are not made again.
     """
     output_count(0, ratio)
-    jobs = plan_outputs(Path(source), Path(output), mesh, overwrite)
+    folder, jobs = plan_outputs(Path(source), Path(output), mesh, overwrite)
     if mesh:
         require_meshlab()
-    method, report = load_upsampler(run, device=device), UpsampleReport()
-    with torch_threads(workers), progress("Upsampling", len(jobs), "files") as advance:
-        for job in jobs:
+    options, report = ReadOptions(columns), UpsampleReport()  # type: ignore[arg-type]
+    batch = _Batch(folder, ratio, load_upsampler(run, device=device), options)
+    finished = [batch.finished(job) for job in jobs]  # a file in the way is refused before any is written
+    with folder, torch_threads(workers), progress("Upsampling", len(jobs), "files") as advance:
+        for job, earlier in zip(jobs, finished, strict=True):
             try:
-                report.written.append(_upsample_file(job, ratio, method))
+                report.written.append(earlier or batch.write(job))
             except PgiError as error:
                 report.failed.append(str(error))
             advance(1)
     return report
 
 
-def _upsample_file(job: Job, ratio: float, method: Method) -> Written:
-    shape = read_shape(job.file, job.item)
-    if isinstance(shape, Mesh):
-        log.warning("%s is a mesh; upsampling its distinct vertices, without normals or colours", job.file)
-        vertices = shape.vertices[np.unique(shape.faces)]
-        shape = Cloud(vertices[_distinct_rows(vertices)])
-    elif shape.listed:
-        log.warning(
-            "%s: leaving out %d points that are not finite", job.file, shape.listed.size - len(shape.points)
+@dataclass(frozen=True)
+class _Batch:
+    folder: OutputFolder
+    ratio: float
+    method: TrainedUpsampler
+    options: ReadOptions
+
+    def finished(self, job: Job) -> Written | None:
+        names = [name for name in (job.output, job.mesh) if name]
+        if not any(os.path.lexists(self.folder.path / name) for name in names):
+            return None
+        try:
+            recipe = self._recipe(content_hash(job.file, job.item))
+        except ShapeError:  # reported when it is read
+            return None
+        notes, *others = [self.folder.finished(name, recipe) for name in names]
+        return None if notes is None or None in others else self._written(job, **notes)
+
+    def write(self, job: Job) -> Written:
+        shape, content = load_shape(job.file, job.item, self.options)
+        if isinstance(shape, Mesh):
+            log.warning("%s is a mesh; upsampling its distinct vertices, without normals", job.file)
+        else:
+            log_left_out(job.file, shape.dropped)
+        with blaming(job.file):
+            cloud = _as_cloud(shape)
+            dense = upsample_cloud(cloud, self.ratio, self.method)
+        recipe, counts = (
+            self._recipe(content),
+            {"points_in": len(cloud.points), "points_out": len(dense.points)},
         )
-    with blaming(job.file):
-        dense = upsample_cloud(shape, ratio, method)
-    write_cloud(job.output, replace(dense, points=dense.points.astype(_precision(shape.points), copy=False)))
-    if job.mesh:
-        write_poisson_surface(job.mesh, dense)
-    return Written(job.file, job.output, len(shape.points), len(dense.points), job.mesh)
+        rounded = replace(dense, points=dense.points.astype(_precision(cloud.points), copy=False))
+        if self.folder.finished(job.output, recipe) is None:
+            path, replace_if = self.folder.place(job.output, recipe, **counts)
+            write_cloud(path, rounded, replace_if=replace_if)
+        if job.mesh:
+            path, replace_if = self.folder.place(job.mesh, recipe)
+            write_poisson_surface(path, dense, replace_if=replace_if)
+        return self._written(job, **counts)
+
+    def _recipe(self, content: str) -> str:
+        return recipe_of(content, float(self.ratio), self.method.weights.hash, self.options)
+
+    def _written(self, job: Job, points_in: int, points_out: int) -> Written:
+        mesh = self.folder.path / job.mesh if job.mesh else None
+        return Written(job.file, self.folder.path / job.output, points_in, points_out, mesh)
 
 
 def _precision(points: np.ndarray) -> type:

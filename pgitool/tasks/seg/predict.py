@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -11,12 +11,18 @@ from pgitool.devices import torch_threads
 from pgitool.errors import PgiError, ShapeError
 from pgitool.files import Files, as_paths
 from pgitool.geometry.shapes import Labels
+from pgitool.io.files import without_gz
+from pgitool.io.output_folder import OutputFolder, recipe_of, with_room
+from pgitool.io.read import content_hash
 from pgitool.io.write_parts import label_file, write_coloured, write_label_file
 from pgitool.models.registry import ModelLike
 from pgitool.report import Progress, silent
 from pgitool.tasks.prediction import Named, shapes_in
 from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.training.trained import RunLike
+
+LONGEST_ENDING = "_labels.txt"
+KEPT_FORMATS = (".las", ".laz")  # PLY would lose their coordinate system
 
 
 @dataclass(frozen=True)
@@ -42,53 +48,55 @@ def predict_seg(
     device: str | None = None,
     progress: Progress = silent,
 ) -> list[Segmented]:
-    """Label every face or point of each file, and write a coloured PLY and a label file into `output`.
+    """Label every face or point of each file, and write a labelled copy and a label file into `output`.
 
-    Without `category`, a file's is that of the nearest folder named for one. A bad file stops nothing.
+    Without `category`, a file's is that of the nearest folder named for one. A bad file stops nothing,
+    and files that an earlier call finished are not made again.
     """
     segmenter = Segmenter(run, model, device)
-    parts, given = segmenter.parts, None if category is None else segmenter.require_category(category)
+    given = None if category is None else segmenter.require_category(category)
     paths = as_paths(files)
     _refuse_output_among_inputs(Path(output), paths)
     shapes = list(dict.fromkeys(shapes_in(paths)))
-    stems = [Path(output, shape.name).with_suffix("") for shape in shapes]
-    stems = [
-        stem.with_name(f"{stem.name}-{s.item}") if s.item else stem
-        for stem, s in zip(stems, shapes, strict=True)
-    ]
-    uses, results = Counter(str(stem).lower() for stem in stems), []
-
-    def segment(shape: Named, stem: Path) -> Segmented:
-        query, kind = segmenter.query(shape, up), given or _category(shape, segmenter)
-        coloured, listed = (
-            stem.with_name(f"{stem.name}_parts.ply"),
-            label_file(stem.parent, stem.name, parts[kind]),
-        )
-        if uses[str(stem).lower()] > 1:
-            raise ShapeError(
-                f"{shape.path}: another file would also be written to {coloured}; label them apart"
-            )
-        if not overwrite and (taken := next((path for path in (coloured, listed) if path.exists()), None)):
-            raise ShapeError(f"{shape.path}: {taken} exists; add --overwrite, or choose another --output")
-        labels = Labels(segmenter.label(query, kind).labels, parts[kind])
-        write_coloured(coloured, query.shape, labels)
-        write_label_file(listed, labels)
-        sizes = np.bincount(labels.values + 1, minlength=len(labels.names) + 1)[1:].tolist()
-        return Segmented(
-            str(shape.path), kind, dict(zip(labels.names, sizes, strict=True)), str(coloured), str(listed)
-        )
-
-    with (
-        torch_threads(workers),
-        progress("Segmenting", len(shapes), "shapes") as advance,
-    ):
+    folder, stems = OutputFolder(Path(output), overwrite), [_stem(shape) for shape in shapes]
+    uses, results = Counter(stem.lower() for stem in stems), []
+    with folder, torch_threads(workers), progress("Segmenting", len(shapes), "shapes") as advance:
         for shape, stem in zip(shapes, stems, strict=True):
             try:
-                results.append(segment(shape, stem))
-            except ShapeError as error:
-                results.append(Segmented(str(shape.path), error=str(error)))
+                if uses[stem.lower()] > 1:
+                    raise ShapeError(f"another file would also be written as {stem}", "label them apart")
+                results.append(_segment(segmenter, shape, given, up, folder, stem))
+            except PgiError as error:
+                results.append(Segmented(str(shape.path), error=str(error.at(shape.path))))
             advance(1)
     return results
+
+
+def _stem(shape: Named) -> str:
+    stem = str(PurePosixPath(without_gz(shape.name)).with_suffix(""))
+    return with_room(f"{stem}-{shape.item}" if shape.item else stem, LONGEST_ENDING)
+
+
+def _segment(
+    segmenter: Segmenter, shape: Named, category: str | None, up: str | None, folder: OutputFolder, stem: str
+) -> Segmented:
+    content, category = content_hash(shape.path, shape.item), category or _category(shape, segmenter)
+    names, recipe = segmenter.parts[category], recipe_of(content, segmenter.weights.hash, category, up)
+    suffix = PurePosixPath(without_gz(shape.name)).suffix.lower()
+    copy = f"{stem}_parts{suffix if suffix in KEPT_FORMATS else '.ply'}"
+    listed = label_file(Path(), stem, names).as_posix()
+    has_copy, sizes = (folder.finished(name, recipe) for name in (copy, listed))
+    if has_copy is None or sizes is None:
+        query = segmenter.query(shape, up)
+        labels = Labels(segmenter.label(query, category).labels, names)
+        sizes = {"parts": np.bincount(labels.values + 1, minlength=len(names) + 1)[1:].tolist()}
+        if has_copy is None:
+            path, replace_if = folder.place(copy, recipe)
+            write_coloured(path, query.shape, labels, replace_if=replace_if)
+        path, replace_if = folder.place(listed, recipe, **sizes)
+        write_label_file(path, labels, replace_if=replace_if)
+    parts = dict(zip(names, sizes["parts"], strict=True))
+    return Segmented(str(shape.path), category, parts, str(folder.path / copy), str(folder.path / listed))
 
 
 def _category(shape: Named, segmenter: Segmenter) -> str:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from pgitool.data.selection import Words, select_rows
-from pgitool.data.stored_shapes import StoredShape, optional_encoding, read_shapes
+from pgitool.data.stored_shapes import ATTRIBUTES, StoredShape, optional_encoding, read_shapes
 from pgitool.errors import PgiError
+from pgitool.io.output_folder import RECORD, OutputFolder
 from pgitool.report import Advance, Progress, log, silent
 from pgitool.settings import AXES, SPLITS, check_choice
 from pgitool.store.format import IDENTITY, NONE
 from pgitool.store.store import Store, open_store
-from pgitool.tools.export.folder import OutputFolder
-from pgitool.tools.export.formats import FILE_A_SHAPE, write_stacks
+from pgitool.tools.export.formats import PER_SHAPE, write_stacks
 from pgitool.tools.export.names import file_stems
 from pgitool.tools.export.settings import FORMATS
 
@@ -30,6 +30,7 @@ class ExportReport:
     shapes: int  # each draw counts
     written: int  # files
     unchanged: int
+    removed: int  # of an earlier export, which this one does not have
 
 
 def export(
@@ -47,13 +48,16 @@ def export(
     """Write a store's shapes, or those chosen, into the folder `output`, holding one shard at a time.
 
     `npz`, `png` and `ply` make a file for each shape, and `npy` one array of all shapes for each column.
+    With `overwrite`, what an earlier export in this format wrote and this one lacks is removed.
     """
     check_choice("format", format, FORMATS)
     store, folder = open_store(store), OutputFolder(Path(output), overwrite)
     _refuse_mixing(store, folder.path)
     rows, pgi = np.sort(select_rows(store, names, classes, split)), _encoding(store, format, pgi)
-    files = {row: f"{stem}.{format}" for row, stem in file_stems(store).items() if format in FILE_A_SHAPE}
+    files = {row: f"{stem}.{format}" for row, stem in file_stems(store).items() if format in PER_SHAPE}
     listing, described = f"shapes-{format}.json", _describe(store, rows, pgi, files)
+    recipe = f"export {format}"
+    folder.adopt(_unrecorded(folder.path / listing, format), recipe)
     folder.clear(listing, unless=described)
 
     def counted(advance: Advance) -> Iterator[StoredShape]:
@@ -61,14 +65,29 @@ def export(
             yield shape
             advance(1)
 
-    with progress("Exporting", len(rows), "shapes") as advance:
-        if format in FILE_A_SHAPE:
+    with folder, progress("Exporting", len(rows), "shapes") as advance:
+        if format in PER_SHAPE:
+            folder.prune(recipe, keep={files[row] for row in rows.tolist()})
             for shape in counted(advance):
-                folder.write(files[shape.row], FILE_A_SHAPE[format](store, shape))
+                with folder.open(files[shape.row], recipe) as file:
+                    file.write(PER_SHAPE[format](store, shape))
         else:
-            write_stacks(folder, counted(advance), len(rows), _absent(store, rows))
-    folder.write(listing, described)  # last, so that it marks a finished export
-    return ExportReport(folder.path, folder.path / listing, pgi, len(rows), folder.written, folder.unchanged)
+            write_stacks(folder, recipe, counted(advance), len(rows), _absent(store, rows))
+        with folder.open(listing, "listing") as file:  # last, so that it marks a finished export
+            file.write(described)
+    counts = folder.written, folder.unchanged, folder.removed
+    return ExportReport(folder.path, folder.path / listing, pgi, len(rows), *counts)
+
+
+def _unrecorded(listing: Path, format: str) -> list[str]:
+    """The files of an export by release 0.2.0, which left only its listing."""
+    try:
+        named = [shape["file"] for shape in json.loads(listing.read_bytes())["shapes"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+    if format not in PER_SHAPE and not listing.with_name(RECORD).exists():
+        return [f"{name}.npy" for name in ("image", "index", "vector", "normal", "has_normal", "part")]
+    return [name for name in named if str(name).endswith(f".{format}")]
 
 
 def _refuse_mixing(store: Store, output: Path) -> None:
@@ -95,9 +114,11 @@ def _encoding(store: Store, format: str, pgi: str | None) -> str | None:
 
 def _absent(store: Store, rows: np.ndarray) -> set[str]:
     """The optional columns that none of these rows has."""
-    normals = store.read(["has_normal"], rows)["has_normal"].any()
-    parts = (store.summary["parts_hash"][rows] != "").any()
-    return set(["normal", "has_normal"] * (not normals) + ["part"] * (not parts))
+    has = store.read([f"has_{name}" for name in ATTRIBUTES], rows)
+    absent = {
+        name for flag, values in has.items() if not values.any() for name in (flag, flag.removeprefix("has_"))
+    }
+    return absent if (store.summary["parts_hash"][rows] != "").any() else absent | {"part"}
 
 
 def _describe(store: Store, rows: np.ndarray, pgi: str | None, files: dict[int, str]) -> bytes:

@@ -2,30 +2,28 @@
 
 import io
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import Any, BinaryIO
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from pgitool.data.stored_shapes import StoredShape
-from pgitool.io.write import cloud_columns
+from pgitool.io.output_folder import OutputFolder
 from pgitool.io.write_parts import coloured_ply
-from pgitool.io.write_ply import ply_bytes
+from pgitool.io.write_ply import write_ply
 from pgitool.io.write_png import png_bytes
 from pgitool.store.store import Store
-from pgitool.tools.export.folder import OutputFolder
 
 PNG_TOP = 65535  # stands for 1, and 0 for -1
 PNG_KEYWORD = "pgi"
-OPTIONAL = {"image", "index", "vector", "normal", "has_normal", "part"}  # columns
 
 
 def _npz(store: Store, shape: StoredShape) -> bytes:
     cloud, labels = shape.cloud(), shape.labels(store)
-    arrays: dict[str, Any] = {"points": cloud.points}
-    if cloud.normals is not None:
-        arrays["normals"] = cloud.normals
+    own = {"points": cloud.points, "normals": cloud.normals, "colors": cloud.colors, **cloud.fields}
+    arrays: dict[str, Any] = {name: values for name, values in own.items() if values is not None}
     if labels is not None:
         arrays |= {"parts": labels.values.astype(np.int32), "part_names": np.array(labels.names, str)}
     kept = ("image", "index", "vector", "center", "scale", "label", "split", "up")
@@ -43,27 +41,29 @@ def _png(store: Store, shape: StoredShape) -> bytes:
 
 def _ply(store: Store, shape: StoredShape) -> bytes:
     cloud, labels = shape.cloud(), shape.labels(store)
-    return ply_bytes(cloud_columns(cloud)) if labels is None else coloured_ply(cloud, labels)
+    if labels is not None:
+        return coloured_ply(cloud, labels)
+    file = io.BytesIO()
+    write_ply(cloud, file)
+    return file.getvalue()
 
 
-FILE_A_SHAPE: dict[str, Callable[[Store, StoredShape], bytes]] = {"npz": _npz, "png": _png, "ply": _ply}
+PER_SHAPE: dict[str, Callable[[Store, StoredShape], bytes]] = {"npz": _npz, "png": _png, "ply": _ply}
 
 
-def write_stacks(folder: OutputFolder, shapes: Iterable[StoredShape], total: int, omit: set[str]) -> None:
+def write_stacks(
+    folder: OutputFolder, recipe: str, shapes: Iterator[StoredShape], total: int, omit: set[str]
+) -> None:
     """A `.npy` file for each column of the `total` shapes, written as they arrive."""
-    files: dict[str, BinaryIO] = {}
+    first = next(shapes)
+    names = sorted(first.arrays.keys() - omit)
+    folder.prune(recipe, keep={f"{name}.npy" for name in names})
     with ExitStack() as stack:
-        for shape in shapes:
-            names = shape.arrays.keys() - omit
-            if not files:
-                for name in sorted(OPTIONAL - names):  # an earlier export's, of other shapes
-                    folder.clear(f"{name}.npy")
-            for name in names:
-                values = shape.arrays[name]
-                if name not in files:
-                    files[name] = stack.enter_context(folder.open(f"{name}.npy"))
-                    header = {"descr": values.dtype.str, "fortran_order": False}
-                    np.lib.format.write_array_header_1_0(
-                        files[name], header | {"shape": (total, *values.shape)}
-                    )
-                files[name].write(values.tobytes())
+        files = {name: stack.enter_context(folder.open(f"{name}.npy", recipe)) for name in names}
+        for name, file in files.items():
+            values = first.arrays[name]
+            header = {"descr": values.dtype.str, "fortran_order": False, "shape": (total, *values.shape)}
+            np.lib.format.write_array_header_1_0(file, header)
+        for shape in chain([first], shapes):
+            for name, file in files.items():
+                file.write(shape.arrays[name].tobytes())

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from pgitool.io.files import without_gz
 from pgitool.io.names import composed
 from pgitool.store.store import Store
 from pgitool.tools.export.settings import FORMATS
@@ -22,7 +23,7 @@ def file_stems(store: Store) -> dict[int, str]:
     packed = {name for name, item in zip(names, items, strict=True) if item}
     stems, taken = {}, set()
     for row, name, item, draw in zip(rows.tolist(), names, items, draws, strict=True):
-        stem = safe_stem(name) + f"-item{item}" * (name in packed) + f"-draw{draw}" * (draw > 0)
+        stem = safe_stem(name) + (f"-item{item}" if name in packed else "") + (f"-draw{draw}" if draw else "")
         key = composed(stem).casefold()  # as macOS and Windows compare names
         stems[row] = f"{stem}~{row}" if key in taken else stem
         taken.add(key)
@@ -31,7 +32,7 @@ def file_stems(store: Store) -> dict[int, str]:
 
 def safe_stem(name: str) -> str:
     """The path `name` without its extension, unable to leave a folder or to hide in it."""
-    *folders, file = (part or "_" for part in name.split("/"))
+    *folders, file = (part or "_" for part in without_gz(name).split("/"))
     parts = [*(_LIKE_A_FILE.sub("_", _safe(folder)) for folder in folders), _safe(PurePosixPath(file).stem)]
     return "/".join(parts)
 

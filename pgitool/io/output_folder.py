@@ -1,0 +1,167 @@
+"""The folder that a command writes its results into, and the record of what it wrote there.
+
+Each file's digest is appended to the record before the file takes its name. So after any kill, a file is ours
+exactly if its content is on record: it need not be made again, and nobody's work is lost if it is removed.
+"""
+
+import filecmp
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from pgitool.errors import PgiError
+from pgitool.files import open_whole
+from pgitool.report import log
+
+RECORD = ".pgitool-outputs"  # JSON lines of [name, SHA-256, recipe, notes]
+MAX_NAME_BYTES = 255
+_PARTIAL = re.compile(r"\.[0-9a-f]{16}\.partial")  # what a kill leaves of `open_whole`
+
+Notes = dict[str, Any]
+
+
+def recipe_of(*ingredients: object) -> str:
+    """A key for all that a result depends on: its input's hash, the settings and the weights' hash."""
+    return hashlib.sha256(repr((_release(), ingredients)).encode()).hexdigest()[:32]
+
+
+@cache
+def _release() -> list[str]:
+    from importlib.metadata import distributions  # slow to import
+
+    return [found.version for found in distributions(name="pgitool")]
+
+
+def with_room(stem: str, ending: str) -> str:
+    """The path `stem`, shortened and kept unique if its name would be too long with this `ending`."""
+    folder, slash, name = stem.rpartition("/")
+    whole, room = os.fsencode(name), MAX_NAME_BYTES - len(ending)
+    if len(whole) <= room:
+        return stem
+    mark = "~" + hashlib.sha256(whole).hexdigest()[:8]
+    return folder + slash + whole[: room - len(mark)].decode(errors="ignore") + mark
+
+
+class OutputFolder:
+    """Files appear whole or not at all, and replace other content only with `overwrite`.
+
+    Names are relative paths. With `recorded` off, as for one file among the user's own, no record is kept.
+    """
+
+    def __init__(self, path: Path, overwrite: bool, recorded: bool = True) -> None:
+        self.path, self.overwrite, self._recorded = path, overwrite, recorded
+        self.written = self.unchanged = self.removed = 0
+        self._real, self._began = path.resolve(), time.time()
+        self._finished: set[str] = set()
+        self._folders: set[Path] = set()  # that were written to
+        self._known: dict[str, dict[str, tuple[str, Notes]]] = {}  # by name and digest
+        if recorded and (path / RECORD).is_file():
+            for line in (path / RECORD).read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # a full disk can cut a line short
+                    name, digest, recipe, notes = json.loads(line)
+                    self._known.setdefault(str(name), {})[digest] = recipe, dict(notes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Remove the temporary files of killed commands. Newer ones may be those of a running command."""
+        if self._finished:
+            log.info("Kept %d files in %s that were finished earlier", len(self._finished), self.path)
+        for folder in self._folders:
+            for file in folder.glob(".*.partial"):
+                with suppress(OSError):
+                    if _PARTIAL.fullmatch(file.name) and file.stat().st_mtime < self._began:
+                        file.unlink()
+
+    def finished(self, name: str, recipe: str) -> Notes | None:
+        """The notes on the file if it was made by this recipe. Anything else there needs `overwrite`."""
+        found = self._entry(name)
+        if found is not None and found[0] == recipe:
+            self._finished.add(name)
+            return found[1]
+        self._require_free(name, "from another input or with other settings" if found else None)
+        return None
+
+    def place(self, name: str, recipe: str, **notes: Any) -> tuple[Path, Callable[[Path], bool]]:
+        """The `path` and `replace_if` with which `open_whole`, or a writer built on it, makes this file."""
+        file = self.path / name
+        if file.parent not in self._folders and not self._holds(file):
+            raise PgiError(f"{file.parent} leads out of {self.path}", "remove the link, or write elsewhere")
+        self._folders.add(file.parent)
+
+        def replace_if(new: Path) -> bool:
+            same = file.is_file() and filecmp.cmp(new, file, shallow=False)
+            if not same:
+                self._require_free(name, "with other content" if self._entry(name) else None)
+            self._record(name, _digest(new), recipe, notes)
+            self.unchanged, self.written = self.unchanged + same, self.written + (not same)
+            return not same
+
+        return file, replace_if
+
+    def open(self, name: str, recipe: str) -> AbstractContextManager[BinaryIO]:
+        return open_whole(*self.place(name, recipe))
+
+    def clear(self, name: str, unless: bytes) -> None:
+        """Remove a file that is to be written last, `unless` it has that content already."""
+        file = self.path / name
+        if not file.is_file() or file.read_bytes() != unless:
+            self._require_free(name, "with other content" if self._entry(name) else None)
+            file.unlink(missing_ok=True)
+
+    def prune(self, recipe: str, keep: Collection[str]) -> None:
+        """Remove the files that `recipe` made, other than those to `keep` and those changed since."""
+        for name, versions in self._known.items():
+            file = self.path / name
+            if name in keep or all(made != recipe for made, _ in versions.values()) or not self._holds(file):
+                continue
+            if self._entry(name):
+                self._require_free(name, "for other shapes")
+                file.unlink()
+                self.removed += 1
+                with suppress(OSError):  # stops at the record, if not before
+                    os.removedirs(file.parent)
+            elif os.path.lexists(file):
+                log.warning(
+                    "Keeping %s: it is no longer a result, but has changed since it was written", file
+                )
+
+    def adopt(self, names: Iterable[str], recipe: str) -> None:
+        """Put on record the files of a release that kept none."""
+        for name in names:
+            if name not in self._known and self._holds(file := self.path / name) and file.is_file():
+                self._record(name, _digest(file), recipe, {})
+
+    def _holds(self, file: Path) -> bool:
+        return file.parent.resolve().is_relative_to(self._real)
+
+    def _entry(self, name: str) -> tuple[str, Notes] | None:
+        file = self.path / name
+        return self._known[name].get(_digest(file)) if name in self._known and file.is_file() else None
+
+    def _require_free(self, name: str, earlier: str | None) -> None:
+        if not self.overwrite and os.path.lexists(self.path / name):
+            problem = f"{self.path / name} exists" + (f", written earlier {earlier}" if earlier else "")
+            raise PgiError(problem, "add --overwrite, or choose another output")
+
+    def _record(self, name: str, digest: str, recipe: str, notes: Notes) -> None:
+        versions = self._known.setdefault(name, {})
+        if self._recorded and versions.get(digest) != (recipe, notes):
+            if (self.path / RECORD).is_symlink():
+                raise PgiError(f"{self.path / RECORD} is a link", "remove it")
+            with (self.path / RECORD).open("ab") as record:
+                record.write(b"\n" + json.dumps([name, digest, recipe, notes]).encode())
+        versions[digest] = recipe, notes
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
