@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgitool.geometry.farthest import farthest_points
+from pgitool.geometry.frames import from_first
 from pgitool.geometry.poisson import poisson_select
-from pgitool.geometry.shapes import Cloud
+from pgitool.geometry.shapes import Cloud, Mesh
 from pgitool.geometry.strays import find_strays
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.validate import ShapeLike, as_shape
@@ -40,7 +41,7 @@ def sample_shape(
     check_choice("sampling method", method, METHODS)
     check_range("points", points, 1, MOST_POINTS)
     rng = np.random.default_rng(seed)
-    if not isinstance(shape, Surface):
+    if not isinstance(shape, Mesh | Surface) and not _is_as_read(shape):  # `Surface` checks a mesh
         shape = as_shape(shape)
     if isinstance(shape, Cloud):
         return _sample_cloud(shape, points, method, rng, keep_strays)
@@ -51,6 +52,17 @@ def sample_shape(
     return Sample(
         candidates[rows], surface.normals(face[rows]), surface.kept[face[rows]], points, surface.area
     )
+
+
+def _is_as_read(cloud: object) -> bool:
+    """Whether a cloud has a reader's types. Checking each of its rows would cost as much as sampling it."""
+    if not isinstance(cloud, Cloud) or not isinstance(points := cloud.points, np.ndarray):
+        return False
+    normals = cloud.normals
+    fitting = normals is None or (
+        getattr(normals, "dtype", None) == np.float32 and normals.shape == points.shape
+    )
+    return fitting and points.dtype == np.float64 and points.shape[1:] == (3,) and len(points) > 0
 
 
 def _sample_cloud(
@@ -77,5 +89,5 @@ def _select(
     if method == "fps":
         return rng.permutation(farthest_points(points, count, int(rng.integers(len(points)))))
     if area is None:  # a cloud's candidates are fixed, so the seed turns the direction of the sweep
-        points = (points - points[0]) @ np.linalg.qr(rng.normal(size=(3, 3)))[0]
+        points = from_first(points) @ np.linalg.qr(rng.normal(size=(3, 3)))[0]
     return rng.permutation(poisson_select(points, count, area))

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgitool.errors import ShapeError
 from pgitool.geometry.frames import unit_planes
 from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.neighbours import nearest
+from pgitool.geometry.vectors import Vector, minus, moved, put, row, squared_distance
 
 FEWEST_POINTS = 16  # a smaller cloud shows no surface
 MOST_STRAYS = 0.15  # as a share of the points; with more, the cloud is just sparse or in pieces
@@ -62,6 +64,8 @@ def _one_round(points: np.ndarray) -> np.ndarray:
         return found
     survey = _Survey(np.empty(len(points), np.uint16), np.zeros(ROW**3, bool), np.zeros(ROW**3, bool))
     lone, far = _survey(points, *survey)
+    if lone < 0:
+        raise ShapeError("some points are NaN or infinite", "remove such rows first")
     if FEWEST_CLUTTER <= lone <= MOST_STRAYS * len(points):
         found = _clutter(points, survey.lone[survey.cell])
     if far and not len(found):
@@ -134,9 +138,9 @@ def _one_per_cell(points: np.ndarray) -> np.ndarray:
     """Rows that stand for a cloud of any size, on a grid four times as fine as the survey's."""
     planes = unit_planes(points)[0]
     side = 4 * CELLS
-    row = np.full((side + 1,) * 3, -1, np.int32)
-    row[tuple((planes * side).astype(np.uint8))] = np.arange(len(points))
-    return row[row >= 0]
+    rows = np.full((side + 1,) * 3, -1, np.int32)
+    rows[tuple((planes * side).astype(np.uint8))] = np.arange(len(points))
+    return rows[rows >= 0]
 
 
 def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -150,7 +154,7 @@ def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _survey(points: np.ndarray, cell: np.ndarray, lone: np.ndarray, detached: np.ndarray) -> tuple[int, bool]:
-    """Fill a `_Survey`. Returns how many points are lone, and whether a detached cell is far out."""
+    """Fill a `_Survey`. Returns how many points are lone (-1: not finite), and whether any may be far."""
     x0, y0, z0 = points[0, 0], points[0, 1], points[0, 2]
     x1, y1, z1, poison = x0, y0, z0, 0.0
     for i in range(len(points)):
@@ -160,7 +164,7 @@ def _survey(points: np.ndarray, cell: np.ndarray, lone: np.ndarray, detached: np
         poison += 0.0 * (x + y + z)
     shrink = CELLS * (1 - 1e-9) / (max(x1 - x0, y1 - y0, z1 - z0) + poison)
     if not 0 < shrink < np.inf:
-        return 0, False
+        return -1 if np.isnan(poison) else 0, False
     counts, occupied, cells = np.zeros(ROW**3, np.int32), np.empty(CELLS**3 + 1, np.int32), 0
     for i in range(len(points)):
         x, y, z = (points[i, 0] - x0) * shrink, (points[i, 1] - y0) * shrink, (points[i, 2] - z0) * shrink
@@ -169,7 +173,7 @@ def _survey(points: np.ndarray, cell: np.ndarray, lone: np.ndarray, detached: np
         occupied[cells] = here
         cells += counts[here] == 0
         counts[here] += 1
-    alone = _mark_lone(counts, occupied[:cells], 1 + len(points) // 1000, lone)
+    alone = _mark_lone(counts, occupied[:cells], max(1, len(points) // 1000), lone)
     return alone, _mark_detached(points, cell, counts, occupied[:cells], detached)
 
 
@@ -215,23 +219,36 @@ def _mark_detached(
             for at in range(start, end):
                 detached[queue[at]] = True
 
-    low, high = np.full(3, ROW), np.zeros(3, np.int64)
+    return _any_far(occupied, detached, max(POINT_GAP, SPARSE_GAP / np.sqrt(len(points))))
+
+
+@inner
+def _any_far(occupied: np.ndarray, detached: np.ndarray, radii: float) -> bool:
+    """Whether a detached cell lies about so many `radii` from the others."""
+    body = np.empty((len(occupied), 3))
+    size, low, high = 0, (np.inf, np.inf, np.inf), (0.0, 0.0, 0.0)
     for here in occupied:
         if not detached[here]:
-            for axis, at in enumerate((here % ROW, here // ROW % ROW, here // ROW**2)):
-                low[axis], high[axis] = min(low[axis], at), max(high[axis], at)
-    radius = (max(high[0] - low[0], high[1] - low[1], high[2] - low[2]) - 1) / 2  # at least, in cells
-    limit = radius * max(POINT_GAP, SPARSE_GAP / np.sqrt(len(points)))
+            x, y, z = _place(here)
+            put(body, size, (x, y, z))
+            low = min(low[0], x), min(low[1], y), min(low[2], z)
+            size, high = size + 1, (max(high[0], x), max(high[1], y), max(high[2], z))
+    middle, radius = moved(low, minus(high, low), 0.5), 0.0
+    for i in range(size):
+        radius = max(radius, squared_distance(row(body, i), middle))
     for here in occupied:
         if detached[here]:
             gap = np.inf
-            for there in occupied:
-                if not detached[there]:
-                    x, y = here % ROW - there % ROW, here // ROW % ROW - there // ROW % ROW
-                    gap = min(gap, x * x + y * y + (here // ROW**2 - there // ROW**2) ** 2)
-            if limit < np.sqrt(gap) + 1 < np.inf:
+            for i in range(size):
+                gap = min(gap, squared_distance(row(body, i), _place(here)))
+            if radii * (np.sqrt(radius) - 0.5) < np.sqrt(gap) + 0.25 < np.inf:
                 return True
     return False
+
+
+@inner
+def _place(cell: int) -> Vector:
+    return float(cell % ROW), float(cell // ROW % ROW), float(cell // ROW**2)
 
 
 @inner
