@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-QUICK = ("sampling", "encoding", "serving", "upsampling")
+QUICK = ("sampling", "encoding", "serving", "upsampling", "reading", "strays", "prediction")
 SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale", "many", "cluster")
 SLOW += ("streaming", "gpu", "baselines", "startup", "timings")
 

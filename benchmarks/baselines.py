@@ -1,122 +1,75 @@
-"""The default classifier against networks that ignore the image, each given the same time on one core."""
+"""The default classifier against networks that ignore the image's layout: one recipe, and equal time."""
 
 import json
 import tempfile
 import time
 from contextlib import chdir
-from itertools import count
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from matplotlib.figure import Figure
 
 import pgitool
 from benchmarks.cls_baselines import BASELINES
 from benchmarks.common import Result, timed
 from pgitool.devices import torch_threads
-from pgitool.geometry.farthest import farthest_points
-from pgitool.memory import keep_freed_memory
-from pgitool.tasks.cls.model import build_classifier, logits_of
-from pgitool.tasks.cls.settings import resolve_settings
-from pgitool.training.stepper import Schedule, Stepper, hidden_matrices
+from pgitool.tasks.cls.settings import ClsOptions
+from pgitool.tasks.cls.train import Classification
+from pgitool.training.stepper import Stepper
+from pgitool.training.trainer import new_task
 
-OURS = "pgitool"
-MINUTES = (2, 17)  # the last is what the default takes
+OURS = "moment-net"
+MINUTES = (2, 17)
 LEADS = {"per-pixel MLP": 1.5, "DGCNN, light": 0, "PointNet++, light": 0}
-BATCH = 32
-ORDERS = 4  # farthest-point orders of each training shape, from different starts
-AUGMENT = pgitool.Augmentation(scale=1.2, mirror=True)
+POSE = "upright"
 PLOT = Path("accuracy-against-time.png")
 
 
 def run(data):
-    with tempfile.TemporaryDirectory() as scratch, torch_threads(1):
-        pgitool.sample(data / "modelnet40-points", f"{scratch}/s.zarr")
-        pgitool.encode(f"{scratch}/s.zarr")
-        store = pgitool.open_store(f"{scratch}/s.zarr")
-        yield from speeds(store)
-        curves = {OURS: [ours(store, minutes, scratch) for minutes in MINUTES]}
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch), torch_threads(1):
+        pgitool.sample(data / "modelnet40-points", "s.zarr")
+        pgitool.encode("s.zarr")
+        store = pgitool.open_store("s.zarr")
+        curves = {OURS: curve(store, OURS)}
+        yield from speeds(store, pgitool.load("runs/cls-001"))
         for name, lead in LEADS.items():
-            curves[name] = [baseline(store, name, minutes) for minutes in MINUTES]
+            curves[name] = curve(store, BASELINES[name])
             gap = 100 * (curves[OURS][-1][1] - curves[name][-1][1])
             yield Result(f"points above {name}", gap, lead, detail=json.dumps(curves[name]))
     plot(curves, PLOT)
 
 
-def speeds(store):
-    """From normalised points to a label, one thread, batches of 16. Ours lays the points out first."""
-    keep_freed_memory()
+@torch.no_grad()
+def speeds(store, ours):
+    """From points to a label, one thread, batches of 16. The baselines get their point order for nothing."""
     clouds = store.read(["xyz"], np.arange(0, len(store), len(store) // 16)[:16])["xyz"]
-    network = build_classifier(resolve_settings(store)[0]).eval()
-
-    def lay_out_and_classify():
-        images = np.stack([cloud[pgitool.grid_layout(cloud)] for cloud in clouds])
-        return logits_of(network, [(torch.from_numpy(images).permute(0, 3, 1, 2),)])
-
-    own = timed(lay_out_and_classify, 9)[1] / len(clouds)
+    own = timed(lambda: ours.predict(clouds), 9)[1] / len(clouds)
     for name, build in BASELINES.items():
-        model, points = built(build, store).eval(), torch.from_numpy(clouds).mT[..., None]
+        model = build(len(store.classes)).to(memory_format=torch.channels_last).eval()
+        points = model.points_of(torch.from_numpy(clouds).mT)
         theirs = min(
-            timed(lambda: logits_of(model, zip(points.split(size))), 2)[1] / len(clouds)  # noqa: B023
+            timed(lambda: [model.classify(some) for some in points.split(size)], 2)[1] / len(clouds)  # noqa: B023
             for size in (1, 4, 16)
         )
         detail = f"{1e3 * own:.2f} against {1e3 * theirs:.1f} ms"
-        yield Result(f"speed ÷ {name}", theirs / own, 20 if name == "DGCNN" else None, detail=detail)
+        yield Result(f"speed ÷ {name}", theirs / own, 30 if name == "DGCNN" else None, detail=detail)
 
 
-def built(build, store):
-    torch.manual_seed(0)
-    return build(len(store.classes)).to(memory_format=torch.channels_last)
-
-
-def ours(store, minutes, scratch):
-    """The minutes really taken, and the test accuracy, with the default epochs cut down to `minutes`."""
-    epochs = round(resolve_settings(store)[0]["epochs"] * minutes / MINUTES[-1])
-    with chdir(scratch):
-        began = time.process_time()
-        run = pgitool.train_cls(store, epochs=epochs, workers=1, device="cpu")
-        return (time.process_time() - began) / 60, pgitool.eval_cls(store, run)["accuracy"]
-
-
-class Baseline:
-    """What `Stepper` needs of a task."""
-
-    def __init__(self, model):
-        self.model = model
-
-    def loss(self, batch):
-        return F.cross_entropy(self.model(batch[0]), batch[1], label_smoothing=0.2)
-
-    def matrices(self):
-        return hidden_matrices(self.model)
-
-
-def in_farthest_order(store, split, orders):
-    """[shapes, orders, 3, N, 1] points, and their labels."""
-    dataset = pgitool.PgiDataset(store, split)
-    clouds = store.upright_points(dataset.rows)[..., :3]
-    ordered = [[cloud[farthest_points(cloud, len(cloud), at)].T for at in range(orders)] for cloud in clouds]
-    return torch.from_numpy(np.array(ordered))[..., None], dataset.labels
-
-
-def baseline(store, name, minutes):
-    """Train until the processor's time is up, with the whole schedule fitted to it; then score."""
-    keep_freed_memory()
-    points, labels = in_farthest_order(store, "train", ORDERS)
-    task, schedule = Baseline(built(BASELINES[name], store)), Schedule(1, weight_decay=0.1)
-    stepper, began, seconds = Stepper(task, schedule, torch.device("cpu")), time.process_time(), 60 * minutes
-    for rows in (
-        rows for _ in count() for rows in torch.randperm(len(labels)).tensor_split(len(labels) // BATCH)
-    ):
-        if (spent := time.process_time() - began) >= seconds:
-            break
-        batch = AUGMENT(points[rows, torch.randint(ORDERS, rows.shape)]), labels[rows]
-        stepper.step(batch, schedule.factor(int(100 * spent), 100 * seconds))
-    points, labels = in_farthest_order(store, "test", 1)
-    predicted = logits_of(task.model.eval(), zip(points[:, 0].split(8))).argmax(dim=1)
-    return minutes, (predicted == labels).double().mean().item()
+def curve(store, model):
+    """For each of `MINUTES`, the minutes really taken and the test accuracy, with as many epochs as fit."""
+    task = new_task(Classification, store, ClsOptions(model=model, pose=POSE))[0]
+    stepper, batches = Stepper(task, torch.device("cpu")), task.batches(np.random.default_rng(0))
+    epoch = timed(lambda: [stepper.step(batch) for batch in islice(batches, 4)], 2)[1] / 4 * task.steps
+    found = []
+    for minutes in MINUTES:
+        began, epochs = time.process_time(), max(round(60 * minutes / epoch), 1)
+        run = pgitool.train_cls(store, model=model, pose=POSE, epochs=epochs, workers=1, device="cpu")
+        found.append(
+            ((time.process_time() - began) / 60, pgitool.eval_cls(store, run, model=model)["accuracy"])
+        )
+    return found
 
 
 def plot(curves, file):

@@ -1,15 +1,17 @@
-"""Classifiers that ignore the image. Each takes [B, 3, N, 1] points in farthest-point order.
+"""Classifiers that ignore the image's layout, as factories for `--model benchmarks.cls_baselines:NAME`.
 
-That order gives them their farthest-point sampling for nothing. DGCNN and PointNet++ come at their published
-sizes and at light ones, which a short training on a CPU suits better.
+DGCNN and PointNet++ come at their published sizes and at light ones, which a short training on a CPU suits
+better.
 """
 
 from functools import partial
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import nn
 
+from pgitool.geometry.farthest import farthest_points
 from pgitool.models.layers.backbones import EdgeConv
 from pgitool.models.layers.neighbours import nearest_rows
 from pgitool.models.layers.windows import GlobalMax, pointwise
@@ -35,7 +37,27 @@ def channels_last(values):
     return values.contiguous(memory_format=torch.channels_last)
 
 
-class PerPixel(nn.Module):
+class OnPoints(nn.Module):
+    """Its `classify` takes the pixels as [B, 3, N, 1] points, the first `ordered` in farthest-point order."""
+
+    ordered = 0
+
+    def forward(self, image):
+        return self.classify(self.points_of(image))
+
+    def points_of(self, image):
+        points = image.flatten(2)
+        if self.ordered:
+            clouds, every = points.mT.cpu().double().numpy(), np.arange(points.shape[2])
+            firsts = [farthest_points(cloud, min(self.ordered, len(cloud))) for cloud in clouds]
+            order = np.stack(
+                [np.resize(np.r_[first, np.setdiff1d(every, first)], len(every)) for first in firsts]
+            )
+            points = points.take_along_dim(torch.from_numpy(order).to(points.device)[:, None], dim=2)
+        return points[..., None]
+
+
+class PerPixel(OnPoints):
     """PointNet without its transforms: the same MLP at every pixel, and the global maximum."""
 
     def __init__(self, classes, widths):
@@ -43,23 +65,23 @@ class PerPixel(nn.Module):
         self.body = nn.Sequential(mlp(3, *widths[:-1]), GlobalMax(*widths[-2:]))
         self.head = head(classes, widths[-1], 512, 256)
 
-    def forward(self, points):
+    def classify(self, points):
         return self.head(self.body(channels_last(points)))
 
 
-class Dgcnn(nn.Module):
+class Dgcnn(OnPoints):
     """Wang et al., 2019. Weights multiply points and not edges, which is several times faster than theirs."""
 
     def __init__(self, classes, points, k, widths, features):
         super().__init__()
-        self.points = points
+        self.points = self.ordered = points
         self.edges = nn.ModuleList(
             nn.Sequential(EdgeConv(inputs, outputs, k), nn.BatchNorm2d(outputs))
             for inputs, outputs in pairwise((3, *widths))
         )
         self.wide, self.head = pointwise(sum(widths), features), head(classes, 2 * features, 512, 256)
 
-    def forward(self, points):
+    def classify(self, points):
         scales = [points[:, :, : self.points]]
         for edge in self.edges:
             scales.append(edge(channels_last(scales[-1])))
@@ -86,33 +108,40 @@ class SetAbstraction(nn.Module):
         return centres, nn.functional.max_pool2d(self.mlp(groups), (1, self.k))[..., 0].mT
 
 
-class PointNet2(nn.Module):
+class PointNet2(OnPoints):
     """Qi et al., 2017, with one scale, nearest neighbours for balls, and PointNeXt's scaled offsets."""
 
     def __init__(self, classes, first, second, last):
         super().__init__()
+        self.ordered = first[0]
         self.levels = nn.ModuleList([SetAbstraction(3, *first), SetAbstraction(first[-1][-1], *second)])
         self.last = nn.Sequential(mlp(3 + second[-1][-1], *last[:-1]), GlobalMax(*last[-2:]))
         self.head = head(classes, last[-1], 512, 256)
 
-    def forward(self, points):
+    def classify(self, points):
         xyz = features = points[..., 0].mT
         for level in self.levels:
             xyz, features = level(xyz, features)
         return self.head(self.last(channels_last(torch.cat([xyz, features], dim=2).mT[..., None])))
 
 
+per_pixel = partial(PerPixel, widths=(64, 64, 128, 512))
+dgcnn = partial(Dgcnn, points=1024, k=20, widths=(64, 64, 128, 256), features=1024)
+light_dgcnn = partial(Dgcnn, points=384, k=12, widths=(32, 32, 64, 128), features=256)
+pointnet2 = partial(
+    PointNet2,
+    first=(512, 32, 0.2, (64, 64, 128)),
+    second=(128, 64, 0.4, (128, 128, 256)),
+    last=(256, 512, 1024),
+)
+light_pointnet2 = partial(
+    PointNet2, first=(256, 16, 0.15, (32, 64)), second=(64, 16, 0.3, (96, 128)), last=(256, 512)
+)
+
 BASELINES = {
-    "per-pixel MLP": partial(PerPixel, widths=(64, 64, 128, 512)),
-    "DGCNN": partial(Dgcnn, points=1024, k=20, widths=(64, 64, 128, 256), features=1024),
-    "DGCNN, light": partial(Dgcnn, points=384, k=12, widths=(32, 32, 64, 128), features=256),
-    "PointNet++": partial(
-        PointNet2,
-        first=(512, 32, 0.2, (64, 64, 128)),
-        second=(128, 64, 0.4, (128, 128, 256)),
-        last=(256, 512, 1024),
-    ),
-    "PointNet++, light": partial(
-        PointNet2, first=(256, 16, 0.15, (32, 64)), second=(64, 16, 0.3, (96, 128)), last=(256, 512)
-    ),
+    "per-pixel MLP": per_pixel,
+    "DGCNN": dgcnn,
+    "DGCNN, light": light_dgcnn,
+    "PointNet++": pointnet2,
+    "PointNet++, light": light_pointnet2,
 }

@@ -9,20 +9,17 @@ import trimesh
 from torch.utils.flop_counter import FlopCounterMode
 
 import pgitool
+from benchmarks import seg_baselines
 from benchmarks.common import Result, timed
-from benchmarks.seg_baselines import BASELINES
 from pgitool.devices import torch_threads
-from pgitool.models.seg.segmenters import SEGMENTERS
-from pgitool.tasks.seg.scores import build_segmenter
-
-SEGMENTERS.update(BASELINES)
 
 
 def run(data):
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         pgitool.sample(data / "psb", "psb.zarr", draws=6)
         pgitool.encode("psb.zarr")
-        runs = [pgitool.train_seg("psb.zarr", model=model) for model in ("window-unet", *BASELINES)]
+        models = "window-unet", seg_baselines.per_pixel, seg_baselines.knn
+        runs = [pgitool.load(pgitool.train_seg("psb.zarr", model=model), model=model) for model in models]
         yield from compare("psb.zarr", *runs)
         yield labelling(runs[0], data / "psb/Teddy/test")
 
@@ -31,7 +28,7 @@ def compare(store, *runs):
     ours, per_pixel, knn = (pgitool.eval_seg(store, run) for run in runs)
     yield Result("point accuracy", ours["accuracy"], 0.91, detail=f"class mIoU {ours['class_miou']:.4f}")
     yield Result("instance mIoU", ours["instance_miou"], 0.78)
-    yield Result("minutes of training", runs[0].history[-1]["seconds"] / 60, at_most=30)
+    yield Result("minutes of training", runs[0].run.history[-1]["seconds"] / 60, at_most=30)
     for name, other, margin in (("per-pixel", per_pixel, 0.05), ("kNN", knn, 0)):
         detail = f"its accuracy {other['accuracy']:.4f}, mIoU {other['instance_miou']:.4f}"
         yield Result(
@@ -42,7 +39,7 @@ def compare(store, *runs):
         )
     costs = [cost(store, run) for run in runs]
     detail = "; ".join(
-        f"{run.settings['model']} {c[0] / 1e6:.0f} M multiply-adds, {1e3 * c[1]:.2f} ms"
+        f"{run.settings.model} {c[0] / 1e6:.0f} M multiply-adds, {1e3 * c[1]:.2f} ms"
         for run, c in zip(runs, costs, strict=True)
     )
     yield Result("speed ÷ the kNN network, layout included", costs[2][1] / costs[0][1], 2, detail=detail)
@@ -51,12 +48,14 @@ def compare(store, *runs):
 @torch.no_grad()
 def cost(store, run):
     """Multiply-adds and seconds a shape, from points to labels on one thread."""
-    model = build_segmenter(run.settings).eval()
     points, counts, _ = next(pgitool.PointDataset(store, "test").batches(16))
 
     def segment():
-        layouts = [pgitool.grid_layout(p[:3, :, 0].T.numpy()) for p in points] if run.settings["pgi"] else 0
-        return model(points, counts, torch.as_tensor(np.array(layouts)), torch.zeros_like(counts))
+        if run.model.code:  # a baseline needs no layout
+            layouts = torch.arange(points.shape[2]).view(32, 32).expand(len(points), -1, -1)
+        else:
+            layouts = np.array([pgitool.grid_layout(p[:3, :, 0].T.numpy()) for p in points])
+        return run.logits((points, counts, layouts, torch.zeros_like(counts)))
 
     with FlopCounterMode(display=False) as counter:
         segment()

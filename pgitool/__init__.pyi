@@ -15,13 +15,13 @@ from .geometry.layout import grid_layout as grid_layout
 from .geometry.sampling import sample_shape as sample_shape
 from .geometry.shapes import Cloud as Cloud
 from .geometry.shapes import Mesh as Mesh
+from .io.formats import register_format as register_format
 from .io.read import read_shape as read_shape
 from .io.write import write_cloud as write_cloud
 from .json_schemas import schema as schema
 from .models.registry import register_model as register_model
 from .pipeline.encode import encode as encode
 from .pipeline.sample import sample as sample
-from .store.inspect import info as info
 from .store.inspect import verify as verify
 from .store.store import Store as Store
 from .store.store import open_store as open_store
@@ -41,6 +41,7 @@ from .tasks.seg.predict import predict_seg as predict_seg
 from .tasks.seg.train import train_seg as train_seg
 from .tools.export.export import export as export
 from .tools.export.onnx import export_onnx as export_onnx
+from .tools.info import info as info
 from .tools.search.duplicates import find_duplicates as find_duplicates
 from .tools.search.nearest import search as search
 from .tools.show.show import show as show
