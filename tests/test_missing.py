@@ -91,6 +91,14 @@ def test_prune_takes_an_empty_folder_at_its_word(store, command):
     assert "2 removed" in command(*SAMPLE, "--prune").stdout
 
 
+@pytest.mark.parametrize("text", ["", "version https://git-lfs.github.com/spec/v1\n"])
+def test_a_file_that_stands_for_its_data_keeps_its_row_until_it_is_pruned(store, text):
+    whole = contents(store)
+    Path("meshes/box/train/0.off").write_text(text)
+    assert (pgitool.sample("meshes", store, points=64).kept, contents(store)) == (1, whole)
+    assert (pgitool.sample("meshes", store, points=64, prune=True).kept, open_store().good.sum()) == (0, 23)
+
+
 def test_a_file_that_changed_for_the_worse_loses_its_row():
     pgitool.sample(write_folder(Path("meshes"), 1, 0), "out.zarr", points=16)
     Path("meshes/box/train/0.off").write_text("OFF\n3 1 0\n")

@@ -110,7 +110,7 @@ def _explain(report: "SampleReport") -> None:
     for failure in report.failed:
         tell(f"Failed: {failure}")
     if report.kept:
-        tell(f"Kept the stored points of {report.kept:,} of the files that failed")
+        tell(f"Kept the points of {report.kept:,} failed shapes; --prune drops any whose file opens")
     for cause in report.out_of_reach:
         tell(f"Out of reach: {cause}")
 

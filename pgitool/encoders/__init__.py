@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from pgitool.errors import PgiError
 from pgitool.plugins import load_plugins, registration
-from pgitool.settings import Encoding, check_choice, check_name
+from pgitool.settings import Encoding, check_name
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -71,7 +71,9 @@ def register_encoder(name: str, mode: Mode | str) -> None:
 def load_mode(name: str) -> Any:
     if name not in MODES:
         load_plugins()
-    check_choice("mode", name, tuple(MODES))
+    if name not in MODES:
+        fix = f"choose from {', '.join(MODES)}, or install or register the code that provides it"
+        raise PgiError(f"unknown mode {name!r}", fix)
     mode = MODES[name]
     return import_module(mode) if isinstance(mode, str) else mode
 
@@ -148,7 +150,12 @@ class Encoder:
         return cls(encoding, store.sampling.points, weights, device)
 
     def __call__(self, clouds: list["np.ndarray"]) -> list[Encoded]:
-        return self._encode(clouds)
+        found = self._encode(clouds)
+        if self.encoding.mode in BUILT_IN:
+            return found
+        from pgitool.encoders.checks import checked  # NumPy is too slow for `--help`
+
+        return checked(found, clouds, self.encoding, self.measures)
 
 
 def side_by_side() -> AbstractContextManager[object]:

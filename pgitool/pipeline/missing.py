@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from pgitool.errors import ShapeError, StoreError
-from pgitool.io.files import is_file, is_folder, list_folder
+from pgitool.io.files import file_bytes, is_file, is_folder, list_folder
+from pgitool.io.problems import impostor
 from pgitool.io.read import content_hash
 
 
@@ -62,9 +63,16 @@ def hash_of(path: Path, item: int) -> str | None:
     return None
 
 
+def is_stand_in(path: Path) -> bool:
+    """Whether a file only stands for its data, as a Git LFS pointer or a cloud drive's empty file does."""
+    with suppress(OSError, ShapeError):
+        return bool(impostor(file_bytes(path, 512)))
+    return False
+
+
 def refuse_loss(source: Path, gone: int, held: int) -> None:
     if 2 * gone > held:
         raise StoreError(
-            f"{gone:,} of the {held:,} stored shapes of {source} are no longer there, so nothing was changed",
+            f"{gone:,} of the {held:,} stored shapes of {source} were not found, so nothing was changed",
             "bring them back if a drive is away, or add --prune to remove them from the store",
         )

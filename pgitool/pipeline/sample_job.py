@@ -12,7 +12,7 @@ import numpy as np
 from pgitool.errors import AccessError, ShapeError, StoreError
 from pgitool.io.parts import LabelFile, find_label_file
 from pgitool.pipeline import splits
-from pgitool.pipeline.missing import hash_of
+from pgitool.pipeline.missing import hash_of, is_stand_in
 from pgitool.pipeline.plan import Identity, Order, Wanted, storable
 from pgitool.pipeline.rows import ShapeFile, reading_key
 from pgitool.pipeline.runners.base import Workspace
@@ -155,15 +155,16 @@ class SampleJob:
         )
 
     def _fail(self, want: Wanted, item: int, rows: tuple[int, ...], error: ShapeError) -> None:
-        """A row loses its points only to a file that has changed, or with `prune` to one that is refused."""
+        """A row loses its points only to a file with new data or, with `prune`, to any file that opens."""
         root = self.base / want.root
         if error.path is not None and Path(error.path).is_relative_to(root):
             error.path = want.root / Path(error.path).relative_to(root)  # as it was typed
         content = None if _system_failed(error) else hash_of(root / want.file, item)
         self.failures[rows] = _Failure(want, item, error, content is None)
+        unchanged = content in self.data["hash"][list(rows)].tolist()
+        keep = content is None or (not self.prune and (unchanged or is_stand_in(root / want.file)))
         for row in rows:
-            same = content is None or (content == self.data["hash"][row] and not self.prune)
-            if same and self.data["status"][row] == Status.GOOD:
+            if keep and self.data["status"][row] == Status.GOOD:
                 self.outcomes[row] = "kept"
             else:
                 self._empty(row, Status.FAILED, str(error))

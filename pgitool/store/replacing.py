@@ -1,5 +1,7 @@
 """Putting a finished successor in the place of a store, for `--overwrite`."""
 
+import hashlib
+import os
 import shutil
 from pathlib import Path
 
@@ -45,7 +47,9 @@ def replace(path: Location) -> None:
 
 def _beside(path: Path, age: str) -> Path:
     real = path.resolve()
-    return real.with_name(f".{real.name}.pgitool-{age}")
+    spelled = os.fsencode(real.name)
+    name = real.name if len(spelled) < 240 else hashlib.sha256(spelled).hexdigest()  # 255 bytes are allowed
+    return real.with_name(f".{name}.pgitool-{age}")
 
 
 def _copy_over(path: S3Path) -> None:

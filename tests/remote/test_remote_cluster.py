@@ -11,6 +11,7 @@ from toys import contents, toy, write_folder, write_mesh
 
 import pgitool
 from pgitool import PgiError, open_store
+from pgitool.encoders import MODES, register_encoder
 from pgitool.pipeline.encode import EncodeJob
 from pgitool.pipeline.runners import worker
 from pgitool.pipeline.runners.base import Runner, Workspace
@@ -141,3 +142,18 @@ def test_a_task_that_was_given_up_for_dead_writes_nothing(store, meanwhile):
         with pytest.raises(PgiError, match="does not see the store"):
             worker.work(permit, worker.pack(space), Stalling(0))
     assert files == [written()]
+
+
+def test_a_registered_mode_reaches_workers(store, scheduler, monkeypatch):
+    class Spread:
+        def width(self, weights):
+            return 6
+
+        def prepared(self, points, encoding, device, weights):
+            return lambda clouds: [(cloud.std(axis=0), {}) for cloud in clouds]
+
+    monkeypatch.setattr("pgitool.plugins._calls", {})
+    monkeypatch.setitem(MODES, "spread", None)
+    register_encoder("spread", Spread())
+    assert pgitool.encode(store, "spread", scheduler=scheduler).encoded == 24
+    assert pgitool.encode(store, "spread").unchanged == 24
