@@ -82,6 +82,12 @@ LISTS = {
     "column per split": {"split.csv": "train,test\nb1,b2\nmy tv,t2\n"},
     "sections": {"train_test_split.txt": "[train]\nb1\nmy tv\n\n# test\nb2\nt2\n"},
     "yaml": {"splits.yaml": "train:\n  - b1\n  - my tv\ntest: [b2, t2]\n"},
+    "marked with t": {"main_split.txt": "b1.off\t0\nb2.off\t0\tt\nmy tv.off\t1\nt2.off\t1\tt\n"},
+    "json under a key": {"test.json": {"version": 1, "files": TEST}},
+    "json classes by name": {"test.json": {"b2": 0, "t2": 1}},
+    "json records by name": {
+        "meta.json": {name: {"split": split, "points": 1} for name, split in SHAPES.items()}
+    },
     "json lists": {"train.json": TRAIN, "test.json": [[name, 1] for name in TEST]},
     "json by split": {"dataset.json": {"version": 2, "train_ids": TRAIN, "test_ids": TEST}},
     "json by name": {"splits.json": SHAPES},
@@ -134,11 +140,12 @@ def test_lists_give_classes_where_folders_do_not(source):
 
 
 def test_origins_and_disagreements_are_told(source, caplog):
-    folder = source({"train.txt": "b1\nb2", "splits/test.txt": "b2\nt2"})
+    folder = source({"train.txt": "b1\nb2", "splits/test.txt": "b2\nt2\nt9"})
     assert splits(folder) == SHAPES
     rest = "not being in splits/test.txt or train.txt (so train)"
     assert discover(folder).split_origins == {"train.txt": 1, "splits/test.txt": 2, rest: 1}
     assert "in both train.txt and splits/test.txt" in caplog.text
+    assert "in splits/test.txt match no shape, such as 't9'" in caplog.text
 
 
 def test_a_list_takes_validation_shapes_from_a_training_folder(source):
@@ -177,6 +184,16 @@ def test_files_that_only_mention_splits_are_left_alone(source):
         "settings.json": {"mode": "train", "train": {"lr": 0.1}, "test": {"batch": 8}},
         "bed/b1.json": {"split": "test"},
         "val.txt": "",
+        "eval.txt": "bed 0.5\nb1 1\n",
+        "test.json": {
+            "split": "test",
+            "shapes": 1,
+            "classes": ["bed"],
+            "confusion": [[1, 0]],
+            "iou": {"bed": 1},
+        },
+        "labels/test_1.txt": "1\n0\n",
+        "train.pkl": "x",
         "../train.txt": "other_1\nother_2\nother_3\nb1",
     }
-    assert set(splits(source(files)).values()) == {None}
+    assert set(splits(source(files, [*SHAPES, "bed/1.off", "bed/test_1.off"])).values()) == {None}

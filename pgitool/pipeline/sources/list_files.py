@@ -11,7 +11,7 @@ from pgitool.io.files import file_bytes
 from pgitool.io.formats import suffix_of
 from pgitool.io.unicode import decode_text
 from pgitool.pipeline.sources.names import Names
-from pgitool.pipeline.sources.splits import split_mentioned, split_named
+from pgitool.pipeline.sources.splits import TEST, TRAIN, split_mentioned, split_named
 from pgitool.pipeline.sources.tables import (
     Cells,
     Header,
@@ -27,6 +27,9 @@ MAX_LIST_BYTES = 2**28
 
 _SECTION = re.compile(r"^[ \t#\[]*+(\w++)\]?[ \t]*(?:[:=]|\r?$)", re.MULTILINE)  # `[train]` or `train:`
 _PUNCTUATION = re.compile(r"^[ \t]*- +|^[ \t]*\[|\][ \t]*\r?$", re.MULTILINE)  # of lists in YAML or Python
+_LIST_KEY = re.compile(
+    r"^(?:file_?)?names$|(?:files|ids|list|paths|samples|items|shapes|models|scenes)$|^data$"
+)
 _SAMPLE = 64  # rows that show which column names the shapes
 MOST_HINTS = 8
 
@@ -53,6 +56,8 @@ class Table(NamedTuple):
             rows = [(name,) for name in rows[0]]
         if header.split is None and self.split is None:
             header = header._replace(split=split_column(rows))
+            if header.split is None and {cells[2:] for cells in rows} == {(), ("t",)}:  # as in ScanObjectNN
+                header, rows = Header(0, 1, 2), [(*cells[:2], TEST if cells[2:] else TRAIN) for cells in rows]
         if header.split is not None:
             rows = [cells for cells in rows if split_named(header.split_word(cells))]
             splits = [split_named(header.split_word(cells)) for cells in rows]
@@ -74,19 +79,19 @@ class Table(NamedTuple):
         return bool(self.header) or 2 * sum(map(_is_like_name, sample)) > len(sample)
 
 
-def read_tables(path: Path, split: str | None) -> list[Table]:
+def read_tables(path: Path, split: str | None, names: Names) -> list[Table]:
     """The tables in a file whose name gives `split`, or none."""
     data = file_bytes(path, MAX_LIST_BYTES + 1)
     if len(data) > MAX_LIST_BYTES:
         raise ShapeError(f"is larger than the limit of {MAX_LIST_BYTES:,} bytes", "cut it into several lists")
     text, suffix = decode_text(data), suffix_of(path.name)
     if suffix not in (".json", ".jsonl") or not text.strip():
-        tables = _text_tables(text, split)
+        tables = list(_text_tables(text, split))
     else:
         try:
             lines = filter(str.strip, text.splitlines())
             value = json.loads(text) if suffix == ".json" else [json.loads(line) for line in lines]
-            tables = iter(list(_json_tables(value, split, ())))
+            tables = list(_json_tables(value, split, (), names))
         except (ValueError, RecursionError) as error:
             raise ShapeError(f"is not JSON ({error})", "restore it, or move it away") from error
     return [table for table in tables if table.rows]
@@ -113,30 +118,32 @@ def _text_tables(text: str, split: str | None) -> Iterator[Table]:
     yield Table(rows[first if header else 0 :], split, header)
 
 
-def _json_tables(value: Any, split: str | None, hints: Sequence[str]) -> Iterator[Table]:
+def _json_tables(value: Any, split: str | None, hints: Sequence[str], names: Names) -> Iterator[Table]:
     if isinstance(value, dict):
         nested = {key: item for key, item in value.items() if _holds_rows(key, item)}
-        if not nested:  # By name, a split, a class or a record.
-            records = [
-                {"": key} | (item if isinstance(item, dict) else {" ": item}) for key, item in value.items()
-            ]
-            yield _record_table(records, split, hints)
+        if not nested:
+            yield _table_by_name(value, split, hints)
         own = [item for item in value.values() if isinstance(item, str)][:MOST_HINTS]
         for key, item in nested.items():
-            yield from _json_tables(item, split_mentioned(key) or split, (key, *own, *hints))
+            # Saved scores have lists too. Names lie under a class, under a word such as `files`, or deeper.
+            wraps = len(value) == 1 and isinstance(item, dict)
+            is_class = isinstance(item, list) and names.find(f"{key}/") is not None
+            has_files = isinstance(item, list) and any(is_shape_name(_text(name)) for name in item[:1])
+            inherited = split if wraps or is_class or has_files or _LIST_KEY.search(key) else None
+            yield from _json_tables(item, split_mentioned(key) or inherited, (key, *own, *hints), names)
     elif isinstance(value, list):
         rows, records = [], []
         for item in value:
-            if isinstance(item, dict) and not any(
-                split_mentioned(k) and _holds_rows(k, v) for k, v in item.items()
-            ):
-                records.append(item)
-            elif isinstance(item, dict):
-                yield from _json_tables(item, split, hints)
-            else:
+            if not isinstance(item, dict):
                 rows.append(tuple(map(_text, item)) if isinstance(item, list) else (_text(item),))
+            elif any(split_mentioned(key) and _holds_rows(key, inner) for key, inner in item.items()):
+                yield from _json_tables(item, split, hints, names)
+            else:
+                records.append(item)
         yield Table([cells for cells in rows if any(cells)], split, None, hints)
-        yield _record_table(records, split, hints)
+        keys = tuple(dict.fromkeys(key for record in records[:_SAMPLE] for key in record))
+        rows = [tuple(_text(record.get(key)) for key in keys) for record in records]
+        yield Table(rows, split, header_of(keys), hints)
 
 
 def _holds_rows(key: str, item: Any) -> bool:
@@ -148,11 +155,19 @@ def _holds_rows(key: str, item: Any) -> bool:
     return isinstance(item, list)
 
 
-def _record_table(records: list[dict[str, Any]], split: str | None, hints: Sequence[str]) -> Table:
-    keys = tuple(dict.fromkeys(key for record in records[:_SAMPLE] for key in record))
-    return Table(
-        [tuple(_text(record.get(key)) for key in keys) for record in records], split, header_of(keys), hints
-    )
+def _table_by_name(value: dict[str, Any], split: str | None, hints: Sequence[str]) -> Table:
+    """From an object that has, under each shape's name, its split, its class, or a record with those."""
+    if all(isinstance(item, dict) for item in value.values()):
+        rows: list[Cells] = [
+            (name, _text(item.get("class", item.get("label"))), _text(item.get("split")))
+            for name, item in value.items()
+        ]
+        return Table(rows, split, Header(0, 1, 2 if any(row[2] for row in rows) else None), hints)
+    rows = [(name, _text(item)) for name, item in value.items()]
+    if split_column(rows) == 1:
+        return Table(rows, split, Header(0, None, 1), hints)
+    are_classes = {type(item) for item in value.values()} in ({str}, {int})  # and not settings or scores
+    return Table(rows if are_classes else [], split, Header(0, 1), hints)
 
 
 def _text(value: Any) -> str:

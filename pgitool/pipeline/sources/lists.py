@@ -5,11 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 from pgitool.errors import PgiError, ShapeError
-from pgitool.io.files import list_folder, without_gz
+from pgitool.io.files import list_folder
 from pgitool.io.formats import suffix_of
 from pgitool.io.problems import blaming
 from pgitool.pipeline.sources.kinds import file_kind, text_head
@@ -18,17 +19,19 @@ from pgitool.pipeline.sources.listing import Listing
 from pgitool.pipeline.sources.names import Fit, without_extension
 from pgitool.pipeline.sources.shapes import Shapes
 from pgitool.pipeline.sources.splits import (
+    EVAL,
     HELD_OUT,
     MENTION,
     TEST,
     TRAIN,
     VAL,
     split_mentioned,
+    split_named,
     without_split,
     words_of,
 )
 from pgitool.pipeline.sources.tables import is_shape_name
-from pgitool.pipeline.sources.tree import LISTS, UNREAD_LISTS, Folder, Tree
+from pgitool.pipeline.sources.tree import LISTS, UNREAD_LISTS, Tree
 
 _LIST_FOLDER = re.compile(
     r"(?:(?:train|val|test|data|dataset|official|file)[-_ ]?)*(?:split|list)s?(?:[-_ ]?files|[-_ v\d]*)"
@@ -41,6 +44,7 @@ _NOT_LISTS = {
     *("metrics", "scores", "accuracy", "history", "report", "stats", "notes", "config", "args", "params"),
     *("classes", "categories", "transforms", "requirements"),
 }
+_ARRAYS = (".pkl", ".pickle", ".mat", ".parquet")
 _FEW_FILES = 100  # In a folder with more notes than this, they are about single shapes.
 
 
@@ -77,12 +81,9 @@ def lists_within(tree: Tree) -> Iterator[ListFile]:
         between = folder.prefix[len(scope.prefix) :].split("/")[:-1]
         # Per-shape files are too many to open, so among them only those named as lists are.
         holds_several = scope is tree.root or len(scope.shapes) + len(scope.children) > 1
-        look_inside = holds_several and len(folder.notes) <= _FEW_FILES
-        for name in _without_sidecars(folder):
-            if found := _list_file(
-                folder.path / name, folder.prefix + name, scope.prefix, between, look_inside
-            ):
-                yield found
+        every = _in_list_folder(between) or (holds_several and len(folder.notes) <= _FEW_FILES)
+        for name in folder.notes if every else filter(MENTION.search, folder.notes):
+            yield from _list_file(folder.path / name, folder.prefix + name, scope.prefix, between)
 
 
 def lists_beside(root: Path) -> Iterator[ListFile]:
@@ -94,40 +95,31 @@ def lists_beside(root: Path) -> Iterator[ListFile]:
         folder = above.joinpath(*between)
         with suppress(OSError):
             files, folders = list_folder(folder)
-            if len(between) < 2:
-                pending += [
-                    [*between, name] for name, _ in folders if between or _LIST_FOLDER.fullmatch(name)
-                ]
-            for name in files:
-                if (between or MENTION.search(name) or name == "all.csv") and file_kind(
-                    folder, name
-                ) in LISTS:
-                    found = _list_file(folder / name, "/".join(["..", *between, name]), "", between, True)
-                    yield from filter(None, [found])
+            inner = [name for name, _ in folders if between or _LIST_FOLDER.fullmatch(name)]
+            pending += [[*between, name] for name in inner if len(between) < 2]
+            for name in (name for name in files if between or MENTION.search(name) or name == "all.csv"):
+                if file_kind(folder, name) in LISTS:
+                    yield from _list_file(folder / name, "/".join(["..", *between, name]), "", between)
 
 
-def _without_sidecars(folder: Folder) -> list[str]:
-    """`test_01.json` beside `test_01.ply` is about that shape."""
-    stems = set(map(without_extension, folder.shapes))
-    return [name for name in folder.notes if without_extension(name).removesuffix("_labels") not in stems]
+def _in_list_folder(between: list[str]) -> bool:
+    return any(map(_LIST_FOLDER.fullmatch, between))
 
 
-def _list_file(path: Path, name: str, scope: str, between: list[str], look_inside: bool) -> ListFile | None:
-    """`between` has the names of the folders that lead from the shapes' folder to the file."""
-    stem = without_extension(without_gz(path.name))
-    in_list_folder = any(map(_LIST_FOLDER.fullmatch, between))
-    if not (look_inside or in_list_folder or MENTION.search(stem)):
-        return None
+def _list_file(path: Path, name: str, scope: str, between: list[str]) -> Iterator[ListFile]:
+    """The file, if it may be a list. `between` names the folders that lead to it from that of the shapes."""
+    stem = without_extension(path.name)
     words = words_of(stem)
     if not _NOT_LISTS.isdisjoint(words) or re.search(r"id2\w+$", stem):
-        return None
+        return
     split = split_mentioned(stem)
-    if split is None and in_list_folder:
+    if split is None and _in_list_folder(between):
         split = next(filter(None, map(split_mentioned, reversed(between))), None)
-    declared = split is not None or any("split" in word for word in words) or {TRAIN, TEST} <= set(words)
-    if not declared and not ((look_inside or in_list_folder) and _mentions_splits(path)):
-        return None
-    return ListFile(path, name, scope, split, declared, (without_split(stem), *between))
+    declared = any("split" in word for word in words) or {TRAIN, TEST} <= set(words)
+    if suffix_of(name) not in _ARRAYS or _in_list_folder(between):  # `train.pkl` is most often the data.
+        declared |= split is not None
+    if declared or _mentions_splits(path):
+        yield ListFile(path, name, scope, split, declared, (without_split(stem), *between))
 
 
 def _mentions_splits(path: Path) -> bool:
@@ -144,13 +136,15 @@ class Lists:
     def __init__(self, files: Iterator[ListFile], shapes: Shapes) -> None:
         self.shapes = shapes
         self.faults: list[PgiError] = []  # Lists that could not be followed.
-        self.scopes: dict[
-            str, list[str]
-        ] = {}  # The lists that name shapes, by the folder that they are about.
+        self.scopes: dict[str, list[str]] = {}  # The lists that name shapes, by the folder of those.
+        self._doubts: list[str] = []
         self._rows = self._matched = 0
         self._claims: dict[int, Claim] = {}
         self._disputes: Counter[tuple[str, str]] = Counter()  # Shapes by the lists that lose and win them.
-        for file in sorted(files):
+        found = sorted(file for file in files if not self._is_sidecar(file))
+        for file in found:
+            if file.split == EVAL and all(other.split != TRAIN for other in found):
+                continue  # Alone, `eval.txt` is more likely to hold scores.
             try:
                 with blaming(file.path):
                     self._read(file)
@@ -171,9 +165,8 @@ class Lists:
                 shapes.splits[place], shapes.origins[place] = split, origin
             elif own != split:
                 overruled[origin] += 1
-        if len(set(shapes.labels)) == 1:  # Folders give no classes.
-            for place, claim in self._claims.items():
-                shapes.labels[place] = claim.label or shapes.labels[place]
+        listing.doubts += self._doubts
+        self._give_classes()
         for origin, count in overruled.items():
             listing.doubts.append(
                 f"{count:,} shapes in {origin} lie in another split's folder, and keep that split"
@@ -194,23 +187,44 @@ class Lists:
             where = " or ".join(lists) if len(lists) <= 3 else "any list"
             self.shapes.fill(scope, split, f"not being in {where} (so {split})")
 
+    def _give_classes(self) -> None:
+        """Where folders name no classes, a list's labels do, if they repeat as classes do."""
+        if len(set(self.shapes.labels)) == 1:
+            labels = {place: claim.label for place, claim in self._claims.items() if claim.label}
+            most_have_one = 2 * len(labels) > len(self.shapes.names)
+            if most_have_one and 1 < len(set(labels.values())) <= (len(labels) + 1) // 2:
+                self.shapes.labels = [labels.get(place) for place in range(len(self.shapes.names))]
+
+    def _is_sidecar(self, file: ListFile) -> bool:
+        """Whether a file is about one shape, as `test_01.json` is if there is a `test_01.ply`."""
+        stem = without_extension(file.path.name)
+        return not split_named(stem) and self.shapes.index(file.scope).has_file(stem.removesuffix("_labels"))
+
     def _read(self, file: ListFile) -> None:
         if suffix_of(file.name) in UNREAD_LISTS:
             raise ShapeError(
                 "looks like a split list, in a format that is not read",
                 "save it as text or CSV, or move it away",
             )
-        tables, names = read_tables(file.path, file.split), self.shapes.index(file.scope)
-        before, example = self._matched, None
+        names = self.shapes.index(file.scope)
+        tables = read_tables(file.path, file.split, names)
+        missing: list[str] = []
+        before = self._matched
         for table in tables:
             for rows in table.named_rows(names):
-                self._claim(rows, (*table.hints, *file.hints), file)
-                example = rows.names[-1]
+                missing += self._claim(rows, (*table.hints, *file.hints), file)
+        example = missing[-1] if missing else None
         if self._matched > before:
             self.scopes.setdefault(file.scope, []).append(file.name)
+            if missing and not file.name.startswith("../"):  # One from above may cover other folders too.
+                self._doubts.append(
+                    f"{len(missing):,} names in {file.name} match no shape, such as {example!r}"
+                )
             return
+        if file.split and not tables and suffix_of(file.name) != ".json":
+            self._doubts.append(f"{file.name} is empty, so it gives no shape a split")
         like_names = [table for table in tables if table.is_like_names]
-        if example is None and like_names and file.declared:
+        if example is None and like_names and file.declared and not file.split:
             fix = "put train, val or test in its name or in a column headed `split`, or move it away"
             raise ShapeError("looks like a split list, but gives no shape a split", fix)
         has_column = any(table.header and table.header.split is not None for table in tables)
@@ -220,15 +234,16 @@ class Lists:
                 PgiError(problem, f"write names like {names.paths[0]}, or move the file away", file.path)
             )
 
-    def _claim(self, rows: Rows, hints: tuple[str, ...], file: ListFile) -> None:
+    def _claim(self, rows: Rows, hints: tuple[str, ...], file: ListFile) -> list[str]:
+        """Returns the names that match no shape."""
         claims, start = self._claims, self.shapes.below(file.scope).start
         found = self.shapes.index(file.scope).find_all(
             rows.names, lambda row: (*hints, *rows.cells[row][:MOST_HINTS])
         )
         self._rows += len(rows.names)
-        claim, done = None, set()
+        claim, done, is_missing = None, set(), [True] * len(rows.names)
         for row, fit, places in found:
-            self._matched += 1
+            is_missing[row] = False
             split, label = rows.splits[row], rows.labels[row]
             if len(places) > 1:  # A folder may be named again and again.
                 if (key := (fit, places[0], len(places), split)) in done:
@@ -239,6 +254,8 @@ class Lists:
             for place in places:
                 if (held := claims.setdefault(start + place, claim)) is not claim:
                     claims[start + place] = self._settle(held, claim)
+        self._matched += is_missing.count(False)
+        return list(compress(rows.names, is_missing))
 
     def _settle(self, *claims: Claim) -> Claim:
         loser, winner = sorted(claims, key=Claim.rank)

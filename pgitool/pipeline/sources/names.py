@@ -110,6 +110,13 @@ class Names:
                 unsure.append((row, fit, places))
         yield from (found for found in unsure if found[1].shared == shared)
 
+    def has_file(self, stem: str) -> bool:
+        return stem in self._bare_set
+
+    @cached_property
+    def _bare_set(self) -> set[str]:
+        return set(self._bare)
+
     @cached_property
     def _bare(self) -> list[str]:
         return [without_extension(path.rpartition("/")[2]) for path in self.paths]

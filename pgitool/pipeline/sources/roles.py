@@ -35,7 +35,7 @@ def name_folders(root: Folder) -> list[str]:
         for child in children:
             assert child.parent is not None
             split, label = roles.get(child.name) or (None, child.name)
-            child.split = held_out(child.parent.split, split)
+            child.split = held_out(child.parent.split, split) if split else child.parent.split
             child.label = child.parent.label or (label and composed(label))
             if child.label is None:
                 splits.append(child)
@@ -49,10 +49,10 @@ def name_folders(root: Folder) -> list[str]:
 
 
 def _roles(folders: list[Folder], parent: Folder) -> Roles:
-    names = {folder.name for folder in folders}
-    mentions = {name: split for name in names if (split := split_mentioned(name))}
+    mentions = {folder.name: split for folder in folders if (split := split_mentioned(folder.name))}
     if not mentions:
         return {}
+    names = {folder.name for folder in folders}
     roles: Roles = {name: (split, None) for name in mentions if (split := split_named(name))}
     roles = _paired(mentions, every=len(mentions) == len(names)) | roles
     others = [f for f in folders if f.name not in roles and not _NO_CLASS.fullmatch(f.name.lower())]
