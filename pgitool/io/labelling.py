@@ -10,6 +10,7 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Fields, Labels, Mesh, Shape, plain_name
 from pgitool.io.limits import MAX_PARTS
+from pgitool.io.names import composed
 
 # As `plain_name` leaves them, best first.
 _LABELS = (
@@ -132,7 +133,7 @@ def _coded_words(column: np.ndarray) -> Coded | None:
     distinct, codes = np.unique(column, return_inverse=True)
     if len(distinct) > MAX_PARTS + 1:
         return None
-    words = [word.decode(errors="replace") for word in distinct.tolist()]
+    words = [composed(word.decode(errors="replace")) for word in distinct.tolist()]
     return [None if word in ("NA", "-1") else word for word in words], codes
 
 

@@ -27,6 +27,12 @@ def test_point_numbers_are_not_x(numbers, read):
         np.testing.assert_array_equal(cloud.fields["point_number"], numbers)
 
 
+def test_a_spreadsheets_title_and_errors(read, refusal):
+    content = "Site 4,,,\n" + lines(np.c_[POINTS, ROW], ",")
+    np.testing.assert_array_equal(read("a.csv", content).points, POINTS)
+    assert "line 42 ('#DIV/0!,1,2,3')" in refusal("a.csv", content + "#DIV/0!,1,2,3\n")
+
+
 def test_whole_coordinates_are_not_point_numbers(read):
     np.testing.assert_array_equal(read("a.txt", lines(np.c_[POINTS * 8, COLORS])).points, POINTS * 8)
 
@@ -59,6 +65,7 @@ def test_headers_that_name_positions(names, read):
         ("signal,Rechts,Hoch,Höhe\n" + lines(np.c_[ROW / 3, POINTS], ","), "i,x,y,z"),
         ("signal Rechts Hoch Höhe\n" + lines(np.c_[ROW / 3, POINTS]), "Rechts,Hoch,Höhe"),
         ("lat,lon,alt\n" + lines(POINTS[:, [1, 0, 2]], ","), "y,x,z"),
+        ("return number x y z\n" + lines(np.c_[ROW / 3, POINTS]), "i,x,y,z"),
         (lines(np.c_[ROW % 3, POINTS]), "label,x,y,z"),
         (lines(np.c_[ROW + 2e8, POINTS]), "time,x,y,z"),
         (lines(np.c_[POINTS, COLORS, BYTES]), "x,y,z,r,g,b"),

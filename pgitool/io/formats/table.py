@@ -77,8 +77,10 @@ def _fitted_header(rows: Rows, layout: Layout) -> tuple[list[str], int]:
         found = rows.widths[odd.argmax()]
         values = "1 value" if found == 1 else f"{found} values"
         rows.refuse(odd, f"has {values} where most lines have {width}")
-    # Names with spaces in them, such as CloudCompare's "Scalar field", cannot be matched to their columns.
-    return (names if len(names) <= width else []), width
+    if len(names) > width:  # Some have spaces in them, so only those up to the first such are in place.
+        leading = names_positions(names[:3])
+        return ([] if leading else [" ".join(names)]), width
+    return names, width
 
 
 def _point_rows(rows: Rows, layout: Layout, wordy: bool) -> Rows:

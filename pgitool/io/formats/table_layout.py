@@ -19,6 +19,7 @@ _LINES = re.compile(rb"[^\r\n]+")
 _COMMENT = re.compile(rb'[\s"]*(#|//|%)[#/%]*')
 _FIELD = re.compile(rb'[^\s,;|"]+')
 _NUMBER = re.compile(rb"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
+_ERROR_CELL = re.compile(rb"\n(#(?:N/A|[A-Z/0]{3,5}[!?]))[,;\t]")  # which would pass for a comment
 _TITLE = re.compile(rb"[A-Za-z]+:? [^.,;\t]*")  # Such as "Scan 2024 01 05", unlike a damaged point.
 _DELIMITERS = (b"", b",", b";", b"\t", b"|")  # The first stands for any run of spaces.
 _DIALECTS = {
@@ -59,6 +60,8 @@ def find_layout(data: bytes) -> Layout:
             best = score, Layout(start, dialect, names, declared, [])
     assert best is not None
     layout = best[1]
+    if data.find(b"#", start) >= 0 and (error := _ERROR_CELL.search(data, start)):
+        raise damaged(f"{describe_line(data, error.start(1))} starts with a spreadsheet's error")
 
     if layout.dialect is _DIALECTS[b",", b","] and not re.search(rb'"[-+]?(0,|\d+,(?!\d{3}")|\d{4,},)', data):
         raise ShapeError(
@@ -70,7 +73,9 @@ def find_layout(data: bytes) -> Layout:
         return layout
     # A comment is prose, unless it is parted as the cells are or marked as CloudCompare marks its header.
     comment, words = _COMMENT.match(lines[-1]), _cells(lines[-1], parting)
-    if (comment and not parting and comment[1] != b"//") or any(_NUMBER.fullmatch(w.encode()) for w in words):
+    if comment and not parting and comment[1] != b"//":
+        return layout
+    if sum(map(bool, words)) < 3 or any(_NUMBER.fullmatch(word.encode()) for word in words):
         return layout
     return layout._replace(other_names=[word.strip() for word in words])
 
@@ -111,7 +116,7 @@ def _first_row(data: bytes) -> tuple[int, list[bytes]]:
                         f"{describe_line(data, match.start())} does not have three numbers x, y and z"
                     )
         above.append(line)
-    raise ShapeError("has no line of three numbers x, y and z; export it with one point a line")
+    raise ShapeError("has no line of three numbers x, y and z; export it with one point per line")
 
 
 def _numbers_its_columns(fields: list[bytes], following: bytes) -> bool:
@@ -134,5 +139,6 @@ def _cells(line: bytes, delimiter: bytes) -> list[str]:
     if comment:
         text = text.rpartition(":")[2]  # As in "# columns: x y z".
     if not delimiter:
-        text = re.sub(r"\([^()]*\)|\[(?![\dxyz]\])[^\[\]]*\]", "", text).replace("\t", " ").strip()
+        text = re.sub(r"\([^()]*\)|\[(?![\dxyz]\])[^\[\]]*\]", "", text)
+        text = " ".join(text.split())
     return next(csv.reader([text], delimiter=delimiter.decode() or " ", skipinitialspace=True), [])
