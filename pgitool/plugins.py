@@ -60,7 +60,7 @@ def pack_registrations() -> bytes:
         return cloudpickle.dumps(list(_calls.values()))
     except (pickle.PicklingError, TypeError) as error:
         raise PgiError(
-            f"a registered function cannot be sent to the workers ({error}); define it in a module"
+            f"a registered function cannot be sent to the workers ({error})", "define it in a module"
         ) from error
 
 
@@ -72,7 +72,9 @@ def apply_registrations(packed: bytes) -> None:
             try:
                 calls = pickle.loads(packed)
             except (ImportError, AttributeError) as error:
-                raise PgiError(f"a worker lacks a registered function ({error}); install it there") from error
+                raise PgiError(
+                    f"a worker lacks a registered function ({error})", "install it there"
+                ) from error
             for call in calls:
                 call()
             _applied = packed

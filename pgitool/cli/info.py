@@ -48,7 +48,7 @@ def _print_file(found: dict[str, Any], item: int) -> None:
     sizes = ", ".join(f"{found[name]:,} {name}" for name in counts)
     say(f"{found['file']}: {which}{found['kind']} of {sizes}")
     for cause, count in found.get("dropped", {}).items():
-        say(f"Left out: {count:,} points, {cause}")
+        say(f"Points left out: {count:,} {cause}")
     if found["attributes"]:
         say(f"Has {', '.join(found['attributes'])}")
     say(f"Up axis: {found['up']}, unless --up names another")

@@ -28,8 +28,8 @@ def check_unpacked(size: int, stored: int) -> None:
     check_limit(size, MAX_FILE_BYTES, "unpacked bytes")
     if size > max(ANY_RATIO_BYTES, MAX_UNPACKED_RATIO * stored):
         raise ShapeError(
-            f"unpacks to over {MAX_UNPACKED_RATIO} times its size, which is the limit; "
-            "if you trust the file, unpack it first"
+            f"unpacks to over {MAX_UNPACKED_RATIO} times its size, which is the limit",
+            "if you trust the file, unpack it first",
         )
 
 
@@ -102,5 +102,5 @@ def _parts(member: zipfile.ZipInfo) -> Parts:
     parts = tuple(part for part in re.split(r"[/\\]", name) if part not in ("", "."))
     # Commands name their outputs after their inputs, so such a name must never be listed.
     if ".." in parts or re.match(r"[A-Za-z]:[/\\]", name):
-        raise ShapeError(f"has a member {name[:80]!r} outside its own folder; make the archive again")
+        raise ShapeError(f"has a member {name[:80]!r} outside its own folder", "make the archive again")
     return parts

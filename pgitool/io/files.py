@@ -67,17 +67,17 @@ def linked_bytes(path: Path, name: str, what: str = "linked file") -> bytes:
         if re.match(r"[A-Za-z][\w+.-]*:|[/\\]", name) or not any(
             target.is_relative_to(home) for home in homes
         ):
-            raise ShapeError("is outside its folder; put it beside the file")
+            raise ShapeError("is outside its folder", "put it beside the file")
         data = file_bytes(target)
         if problem := impostor(data):
             raise ShapeError(problem)
     except (OSError, ValueError, RuntimeError) as error:  # The others: a NUL in the name, a loop of links.
         cause = getattr(error, "strerror", error)
         raise ShapeError(
-            f"its {what} {name[:80]!r} cannot be read ({cause}); put it beside the file"
+            f"its {what} {name[:80]!r} cannot be read ({cause})", "put it beside the file"
         ) from error
     except ShapeError as error:
-        raise ShapeError(f"its {what} {name[:80]!r}: {error}") from error
+        raise error.at(f"its {what} {name[:80]!r}") from error
     return data
 
 
@@ -165,9 +165,9 @@ def list_folder(path: Path) -> tuple[set[str], list[tuple[str, bool]]]:
 def _open_regular(path: Path) -> tuple[IO[bytes], int]:
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
-        raise ShapeError("is a folder, not a file; name a file, or check that the folder may be listed")
+        raise ShapeError("is a folder, not a file", "name a file, or check that the folder may be listed")
     if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
-        raise ShapeError("is a pipe or device, not a file; save the data to a file")
+        raise ShapeError("is a pipe or device, not a file", "save the data to a file")
     return path.open("rb", buffering=0), status.st_size
 
 
@@ -179,7 +179,9 @@ def _unpacked(path: Path, count: int) -> Iterator[bytes]:
     """A compressed file's content in pieces, or its first `count` bytes."""
     if zipped := _zip_of(path):
         if is_folder(path):
-            raise ShapeError(f"is an archive or a folder in one; name a file in it, as in {path.name}/a.ply")
+            raise ShapeError(
+                "is an archive or a folder in one", f"name a file in it, as in {path.name}/a.ply"
+            )
         archive, parts = _inside(zipped, path)
         file, member = archive.open(parts)
         stored = member.compress_size
@@ -221,4 +223,4 @@ def _archive(path: Path, stamp: object) -> Archive:
     try:
         return Archive(path)
     except ShapeError as error:
-        raise ShapeError(f"{path}: {error}") from error
+        raise error.at(path) from error

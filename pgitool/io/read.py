@@ -82,9 +82,9 @@ def _open(path: str | Path, item: int) -> _File | _Item | Scene:
         return Scene(path, members)
     if known is None:
         file_bytes(path, 0)  # Being missing or a folder is the better explanation.
-        raise ShapeError(f"is of no known format; convert it to one of {', '.join(known_suffixes())}")
+        raise ShapeError("is of no known format", f"convert it to one of {', '.join(known_suffixes())}")
     if known.packed:
         return _Item(known.load(), path, item)
     if item:
-        raise ShapeError(f"holds one shape, so there is no item {item}; ask for item 0")
+        raise ShapeError(f"holds one shape, so there is no item {item}", "ask for item 0")
     return _File(known, path)

@@ -1,4 +1,4 @@
-"""The registry of file formats. Each is one module here and one line in `READERS`."""
+"""The registry of file formats. Each built-in one is a module here and a line in `READERS`."""
 
 import re
 from collections.abc import Callable
@@ -103,18 +103,18 @@ def known_suffixes() -> list[str]:
 
 
 @registration
-def register_format(suffix: str, read: Reader, *, up: str = "z") -> None:
-    """Read files that end in `suffix` with `read(data, path)`, wherever shapes are read.
+def register_format(suffix: str, reader: Reader, *, up: str = "z") -> None:
+    """Read files that end in `suffix` with `reader(data, path)`, wherever shapes are read.
 
-    `data` is the file's bytes, already unpacked from any zip or gzip. `read` returns a `Mesh`, a `Cloud`,
+    `data` is the file's bytes, already unpacked from any zip or gzip. It returns a `Mesh`, a `Cloud`,
     or an array of points as an `.npy` file would hold it. `up` is the format's usual up axis.
     """
     suffix = "." + suffix.lower().removeprefix(".")
     if not re.fullmatch(r"\.[\w+-]+", suffix):
-        raise PgiError(f"{suffix!r} is not a file extension; give one such as '.abc'")
+        raise PgiError(f"{suffix!r} is not a file extension", "give one such as '.abc'")
     if suffix in READERS or suffix in (".gz", ".zip"):
-        raise PgiError(f"pgitool reads {suffix} files itself; register another extension")
-    if not callable(read):
-        raise PgiError(f"the reader of {suffix} files is not a function; give one that takes (data, path)")
+        raise PgiError(f"pgitool reads {suffix} files itself", "register another extension")
+    if not callable(reader):
+        raise PgiError(f"the reader of {suffix} files is not a function", "give one that takes (data, path)")
     check_choice("up axis", up, AXES)
-    _registered[suffix] = Format("registered", up, openings=(_XML, b"\x1f\x8b", b"DRACO"), reader=read)
+    _registered[suffix] = Format("registered", up, openings=(_XML, b"\x1f\x8b", b"DRACO"), reader=reader)

@@ -35,7 +35,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
             return joined_pieces([_piece(scene, part) for part in parts])
         if parts := scene.parts(_POINTS):
             return _cloud(scene, parts)
-    raise ShapeError("has no triangles or points in its scene; export it again with its geometry")
+    raise ShapeError("has no triangles or points in its scene", "export it again with its geometry")
 
 
 def linked(data: bytes, path: Path) -> list[bytes]:

@@ -34,7 +34,7 @@ class Document:
         text, self.embedded = _chunks(data) if data.startswith(b"glTF") else (data, b"")
         self.root: Json = json.loads(text)
         if str(self.root.get("asset", {}).get("version", "2")).partition(".")[0] != "2":
-            raise ShapeError("is not glTF version 2; export it as glTF 2.0")
+            raise ShapeError("is not glTF version 2", "export it as glTF 2.0")
         self._buffers: dict[int, bytes] = {}
         self._draco: dict[int, draco.Decoded] = {}  # by buffer view
         self._unpacked: dict[int, np.ndarray] = {}  # by accessor
@@ -156,7 +156,7 @@ def _chunks(data: bytes) -> tuple[bytes, bytes]:
     """The JSON and the binary chunk of a GLB file."""
     version, length = struct.unpack_from("<II", data, 4)
     if version != 2:
-        raise ShapeError(f"is GLB version {version}; export it as glTF 2.0")
+        raise ShapeError(f"is GLB version {version}", "export it as glTF 2.0")
     check_complete(len(data), length, "bytes")
     chunks: dict[bytes, bytes] = {}
     at = 12
