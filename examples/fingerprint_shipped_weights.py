@@ -1,10 +1,12 @@
-"""Make pgitool/weights/fingerprints.npy again, for the shipped weights that list only their files' hashes.
+"""Update pgitool/weights/fingerprints.npy, for the shipped weights that list only their files' hashes.
 
     python examples/fingerprint_shipped_weights.py FOLDER...
 
-The folders hold the files that the weights were trained on; the pages beside the weights name them.
+The folders hold the files that the weights were trained on; the pages beside the weights name them. Fingerprints
+that are there already are kept; delete the file to make them all again.
 """
 
+from itertools import compress
 from pathlib import Path
 
 import click
@@ -15,7 +17,7 @@ from pgitool.geometry.fingerprint import fingerprint
 from pgitool.io.formats import find_format
 from pgitool.io.read import content_hash, read_shape
 from pgitool.weights.files import Weights
-from pgitool.weights.fingerprints import SHIPPED, pack
+from pgitool.weights.fingerprints import RECORD, SHIPPED, keys, pack, shipped_records
 
 
 @click.command()
@@ -25,6 +27,9 @@ def main(folders: tuple[Path, ...], remade: tuple[Path, ...]) -> None:
     """Find the training files in FOLDERS, and write their fingerprints."""
     shipped = map(Weights.read, SHIPPED.parent.glob("*.safetensors"))
     wanted = set().union(*(weights.trained_on for weights in shipped if "fingerprints" not in weights.about))
+    kept = shipped_records() if SHIPPED.exists() else np.empty(0, RECORD)
+    kept = kept[np.isin(kept["key"], keys(wanted))]
+    wanted = set(compress(wanted, ~np.isin(keys(wanted), kept["key"])))
     files = (file for folder in folders for file in folder.rglob("*") if find_format(file.name))
     found = {content_hash(file): file for file in files}
     missing = sorted(wanted - found.keys())
@@ -33,7 +38,7 @@ def main(folders: tuple[Path, ...], remade: tuple[Path, ...]) -> None:
     found |= zip(missing, remade, strict=True)
     hashes = sorted(wanted)
     prints = np.array([fingerprint(read_shape(found[content])) for content in hashes])
-    np.save(SHIPPED, pack(hashes, np.full(len(hashes), NO_LABEL), prints))
+    np.save(SHIPPED, np.r_[kept, pack(hashes, np.full(len(hashes), NO_LABEL), prints)])
 
 
 if __name__ == "__main__":

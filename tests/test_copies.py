@@ -133,6 +133,12 @@ def test_what_tells_classes_apart_makes_no_copy(difference):
     assert len(set(groups_of([*pair(0), unwelded(lump(0))], [0, 1, 0]))) == 2
 
 
+def test_one_surface_in_every_class_is_told_apart_by_something_else():
+    shapes, labels = [lump(0)] * 6, [0, 1] * 3
+    assert len(set(groups_of(shapes, labels))) == 6
+    assert not any(is_copy(shapes, shapes, True, labels, labels))
+
+
 def test_a_copy_under_another_label_is_still_a_copy():
     shapes = [lump(seed) for seed in range(10)]
     scaled, labels = [moved(shape, lambda v: 3 * v) for shape in shapes], np.arange(10) % 2

@@ -108,6 +108,15 @@ def test_bolts_of_one_shape_in_two_sizes_are_split_and_scored():
     assert not seen(weights_of(store), store, test, turned=True).any()
 
 
+def test_a_class_of_copies_of_one_shape_trains_and_is_named(caplog):
+    write_lumps("meshes", range(1, 4), classes="a")
+    for size in range(1, 5):
+        write_mesh(Path("meshes/b", f"{10 * size}.stl"), moved(lump(0), lambda v, size=size: size * v))
+    store = sample()
+    assert set(store.summary["split"][store.summary["label"] == 1]) == {TRAIN}
+    assert "No test shape for b:" in caplog.text
+
+
 def test_rows_never_move_and_a_new_copy_joins_its_twin():
     write_lumps("meshes", range(12))
     write_lumps("given/test", range(12, 24))
@@ -237,7 +246,6 @@ def test_a_new_copy_joins_its_twin_in_a_store_of_0_2_0(tmp_path, sources):
     shutil.unpack_archive(ROOT / "tests/fixtures/version-1-seg-pu.zip", tmp_path)
     old = open_store("parts.zarr")
     before = splits_of(old)
-    Path("eval-seg.json").unlink()
     for row in np.flatnonzero(old.summary["draw"] == 0):
         kind = old.classes[old.summary["label"][row]]
         write_mesh(Path("more", kind, f"{row}.stl"), read_shape(old.source_file(row)))

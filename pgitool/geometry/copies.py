@@ -1,6 +1,6 @@
 """Telling from their fingerprints which shapes are copies of one another.
 
-Shapes that are the same but for size or pose are copies, unless their labels show that size or pose is what
+Shapes that are the same but for size, pose or colour are copies, unless their labels show that this is what
 tells classes apart, as with bolts of several sizes or left and right gloves.
 """
 
@@ -81,12 +81,12 @@ def pose_free(views: np.ndarray) -> np.ndarray:
 
 
 def _copies(views: np.ndarray, free: np.ndarray, labels: np.ndarray, turned: bool) -> np.ndarray:
-    """Groups of copies. Shapes of one size and pose always are; others only where their labels agree."""
+    """Groups of shapes that match, with or without regard to size and pose, and whose labels agree."""
     size, moments = SIZE_WEIGHT * views[:, [SIZE]], views[:, MOMENTS]
     any_axes = np.hstack([free, *(np.sort(np.abs(moments[:, kind == _KINDS])) for kind in np.unique(_KINDS))])
     posed = np.hstack([free, moments])
-    groups = [_near(np.hstack([posed, size]))]
-    for features in free if turned else any_axes, np.hstack([any_axes, size]), posed:
+    groups = []
+    for features in free if turned else any_axes, np.c_[any_axes, size], posed, np.c_[posed, size]:
         loose = _near(features)
         groups.append(np.where(_mixed(loose, labels), -1 - np.arange(len(loose)), loose))
     return _join(*groups)

@@ -9,7 +9,6 @@ differently. Each leaves one view as it was. Likewise, a cloud is viewed without
 """
 
 from itertools import product
-from math import comb
 
 import numpy as np
 
@@ -25,11 +24,8 @@ VIEW = 2 + len(POWERS)
 WIDTH = 2 * VIEW
 STRAY_GROWTH = 0.5  # of the size; strays that add more would make any two clouds look alike
 
-_FIRST, _PLACES = np.array([25, 5, 1]), np.array(POWERS) @ [25, 5, 1]  # in a flattened [5, 5, 5] array
-_DEGREES = np.sum(POWERS, axis=1)
-_RADIUS = np.array([(4 in powers) + 2.0 * (powers.count(2) == 2) for powers in POWERS])
-_LOWERED = np.tril(np.arange(5)[:, None] - np.arange(5))  # with `_BINOMIALS`, moves moments to the centroid
-_BINOMIALS = np.array([[comb(n, k) for k in range(5)] for n in range(5)], np.float64)
+_STRIDES, _EXPONENTS = np.array([25, 5, 1]), np.indices((5, 5, 5)).reshape(3, -1)  # of moments, flattened
+_PLACES, _DEGREES = np.array(POWERS) @ _STRIDES, np.sum(POWERS, axis=1, dtype=np.float64)
 _BLOCK = 64  # faces or points that go through the vector units together
 _ONES = np.ones(_BLOCK)
 
@@ -85,20 +81,36 @@ def views_of(prints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _moments(points: np.ndarray, faces: np.ndarray, rows: np.ndarray, origin: int) -> np.ndarray:
-    """[5, 5, 5] moments up to degree 4 about the point `origin`, of these `rows` of the faces or points."""
+    """[125] moments up to degree 4 about the point `origin`, of these `rows` of the faces or points."""
     rule = _TRIANGLE_RULE if len(faces) else _POINT_RULE
-    return _integrate(points, faces, rows, rule, origin).reshape(5, 5, 5, _BLOCK) @ _ONES
+    return _integrate(points, faces, rows, rule, origin).reshape(125, _BLOCK) @ _ONES
 
 
 def _view(moments: np.ndarray) -> np.ndarray:
-    view, mass = np.empty(VIEW), moments[0, 0, 0]
-    with np.errstate(all="ignore"):
-        x, y, z = _BINOMIALS * (moments.take(_FIRST) / -mass)[:, None, None] ** _LOWERED
-        central = (x @ (y @ moments @ z.T).reshape(5, 25)).take(_PLACES) / mass
-        radius = (central @ _RADIUS) ** 0.25
-        view[SIZE], view[AREA] = np.log((radius, mass / radius**2))
-        view[MOMENTS] = central / radius**_DEGREES
-    return view if np.isfinite(view).all() else np.zeros(VIEW)
+    view = np.zeros(VIEW)
+    _describe(moments.copy(), view)
+    return view
+
+
+@kernel
+def _describe(moments: np.ndarray, view: np.ndarray) -> None:
+    """Move `moments` to the centroid, an axis at a time by the binomial theorem, and fill `view`."""
+    mass, radius = moments[0], 0.0
+    for axis in range(3):
+        stride = _STRIDES[axis]
+        shift = -moments[stride] / mass
+        for lowest in range(1, 5):
+            for at in range(124, 0, -1):
+                if _EXPONENTS[axis, at] >= lowest:
+                    moments[at] += shift * moments[at - stride]
+    for a in range(3):
+        for b in range(3):
+            radius += moments[2 * _STRIDES[a] + 2 * _STRIDES[b]] / mass
+    radius **= 0.25
+    if 0 < radius < np.inf:
+        view[SIZE], view[AREA] = np.log(radius), np.log(mass / (radius * radius))
+        for m in range(len(_PLACES)):
+            view[2 + m] = moments[_PLACES[m]] / mass / radius ** _DEGREES[m]
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 
 from pgitool.geometry.copies import split_groups
 from pgitool.pipeline.originals import row_fingerprints
+from pgitool.report import log
 from pgitool.store.format import NONE, TEST, TRAIN, VAL, Rows, write_header
 from pgitool.store.store import Store
 
@@ -68,6 +69,8 @@ def settle(store: Store) -> int:
         rows["draw"][used] == 0,
     )
     chosen[is_open] = found[is_open[used]]
+    first = store.good & (rows["draw"] == 0)
+    _warn_of_untested(store.classes, rows["label"][first], chosen[first], is_open[first])
     moved = chosen != rows["split"]
     for shard in np.unique(np.flatnonzero(moved) // table.shard_rows).tolist():
         span = table.span(shard)
@@ -113,6 +116,16 @@ def choose_splits(
                 splits[group] = split if free[group] else splits[group]
                 free[group] = False
     return np.where(held == NONE, splits[groups], held)
+
+
+def _warn_of_untested(classes: list[str], labels: np.ndarray, splits: np.ndarray, new: np.ndarray) -> None:
+    found, counts = np.unique(labels[labels != NONE], return_counts=True)
+    untested = np.setdiff1d(
+        np.intersect1d(found[counts >= FEWEST_TO_TEST], labels[new]), labels[splits == TEST]
+    )
+    if len(untested):
+        names = ", ".join(classes[label] for label in untested)
+        log.warning("No test shape for %s: the files are copies of one shape, or of training shapes", names)
 
 
 def _held_split(data: Rows, row: int) -> int:

@@ -16,7 +16,7 @@ from pgitool.geometry.frames import TO_Z_UP
 from pgitool.geometry.sampled import sampled_from
 from pgitool.geometry.shapes import Mesh
 from pgitool.geometry.surface import Surface
-from pgitool.io.read import READERS
+from pgitool.io.formats import known_suffixes
 from pgitool.pipeline.originals import is_mesh, row_fingerprints, source_shape, stored_points
 from pgitool.report import log
 from pgitool.store.location import places
@@ -92,11 +92,12 @@ def _listed(run: "Run", store: Store, rows: np.ndarray, any_suffix: bool) -> np.
     if hashlib.sha256(text).hexdigest() != run.settings["shapes"]:
         raise PgiError(f"{file} is missing or damaged; restore it, or train again")
     known, own = set(text.decode().split()), run.is_on(store)
+    suffixes = known_suffixes() if any_suffix else []
     columns = (store.summary[name][rows].tolist() for name in ("digest", "source", "name", "item"))
     found = []
     for digest, source, name, item in zip(*columns, strict=True):
         stem = name.removesuffix(PurePosixPath(name).suffix)
-        names = [name, *(stem + suffix for suffix in READERS if any_suffix)] if own else []
+        names = [name, *(stem + suffix for suffix in suffixes)] if own else []
         keys = [f"{digest:016x}", *(_identity_key(source, spelling, item) for spelling in names)]
         found.append(not known.isdisjoint(keys))
     return np.array(found, bool)
