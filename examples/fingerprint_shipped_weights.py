@@ -2,8 +2,8 @@
 
     python examples/fingerprint_shipped_weights.py FOLDER...
 
-The folders hold the files that the weights were trained on; the pages beside the weights name them. Fingerprints
-that are there already are kept; delete the file to make them all again.
+The folders hold the files that the weights were trained on; the pages beside the weights name them.
+Fingerprints that are there already are kept; delete the file to make them all again.
 """
 
 from itertools import compress

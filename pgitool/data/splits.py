@@ -39,7 +39,7 @@ def split_rows(store: Store, split: str, val: float | None = None) -> np.ndarray
     known, held = np.flatnonzero(training & first), np.flatnonzero(validation & first)
     if lent:
         return held
-    prints, labels = store.column("fingerprint"), rows["label"]
+    prints, labels = store.read(["fingerprint"])["fingerprint"], rows["label"]
     copies = copied(prints[known], labels[known], prints[held], labels[held], turned=False)
     return held[~copies & ~among(rows["hash"][held], set(rows["hash"][known].tolist()))]
 
@@ -70,7 +70,7 @@ def _held_out(store: Store, rows: np.ndarray, val: float | None) -> np.ndarray:
         store.summary["label"][rows],
         np.unique(store.summary["hash"][rows], return_inverse=True)[1],
     )
-    groups = split_groups(store.column("fingerprint")[rows], labels, files)
+    groups = split_groups(store.read(["fingerprint"], rows)["fingerprint"], labels, files)
     share = val or min(HELD_OUT_SHARE, HELD_OUT_MOST / len(np.unique(groups)))
     order = np.lexsort((files, store.summary["split"][rows] != VAL, labels))
     held, kept = [], []

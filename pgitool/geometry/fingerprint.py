@@ -25,7 +25,7 @@ WIDTH = 2 * VIEW
 STRAY_GROWTH = 0.5  # of the size; strays that add more would make any two clouds look alike
 
 _STRIDES, _EXPONENTS = np.array([25, 5, 1]), np.indices((5, 5, 5)).reshape(3, -1)  # of moments, flattened
-_PLACES, _DEGREES = np.array(POWERS) @ _STRIDES, np.sum(POWERS, axis=1, dtype=np.float64)
+_PLACES, _DEGREES = np.array(POWERS) @ _STRIDES, np.array([float(sum(powers)) for powers in POWERS])
 _BLOCK = 64  # faces or points that go through the vector units together
 _ONES = np.ones(_BLOCK)
 

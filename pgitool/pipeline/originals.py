@@ -40,7 +40,7 @@ def source_shape(store: Store, row: int, file: Path | None = None) -> Shape | No
 
 def row_fingerprints(store: Store, rows: np.ndarray) -> np.ndarray:
     """Those that a store of 0.2.0 lacks come from its files, or else from the points stored of a cloud."""
-    prints = store.column("fingerprint")[rows]
+    prints = store.read(["fingerprint"], rows)["fingerprint"]
     if lacking := np.flatnonzero(~prints.any(axis=1)).tolist():
         log.info("Reading %d source files for fingerprints; `pgitool sample` would store them", len(lacking))
     for at in lacking:
