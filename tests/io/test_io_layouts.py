@@ -117,13 +117,14 @@ def test_upsampling_patches_are_read_at_their_densest(saved):
     np.testing.assert_allclose(read_shape(file, 1).points, -POINTS)
 
 
-def test_a_gltf_buffer_is_no_scan(tmp_path, saved):
+def test_some_bin_files_are_no_scans(tmp_path, saved):
     saved(
         "a.gltf",
         json.dumps({"asset": {"version": "2.0"}, "buffers": [{"uri": "data/a.bin", "byteLength": 1}]}),
     )
     saved("data/a.bin")
     saved("data/b.bin")
+    saved("data/b_indices.bin")
     assert [name for name, *_ in found(tmp_path)] == ["a.gltf", "data/b.bin"]
 
 

@@ -141,10 +141,10 @@ class Lists:
         self._rows = self._matched = 0
         self._claims: dict[int, Claim] = {}
         self._disputes: Counter[tuple[str, str]] = Counter()  # Shapes by the lists that lose and win them.
-        found = sorted(file for file in files if not self._is_sidecar(file))
-        for file in found:
-            if file.split == EVAL and all(other.split != TRAIN for other in found):
-                continue  # Alone, `eval.txt` is more likely to hold scores.
+        for file in sorted(files, key=lambda file: (file.split == EVAL, file.name)):
+            # Where no other list names a shape, `eval.txt` is more likely to hold scores.
+            if self._is_sidecar(file) or (file.split == EVAL and not self.scopes):
+                continue
             try:
                 with blaming(file.path):
                     self._read(file)

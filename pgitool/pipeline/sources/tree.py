@@ -15,6 +15,7 @@ _KITTI_EXTRAS = {
     *("calib", "calib.txt", "poses", "poses.txt", "times.txt", "instances.txt", "labels", "label_2"),
     *("image_2", "image_3", "voxels", "planes", "instance", "velodyne_reduced", "predictions"),
 }
+_GLTF = (".gltf", ".glb")
 LISTS = (LIST_OR_NOTES, ".json", ".jsonl", ".lst", ".list", ".yaml", ".yml", ".split", "no extension")
 UNREAD_LISTS = (".pkl", ".pickle", ".mat", ".xlsx", ".xls", ".ods", ".parquet")
 
@@ -50,8 +51,8 @@ class Tree:
         pending: list[tuple[Folder, Trail]] = [(self.root, (os.path.realpath(listing.root),))]
         while pending:
             pending += self._visit(*pending.pop())
-        if ".bin" in self.suffixes and self.suffixes & {".gltf", ".glb"}:
-            self._drop_buffers()
+        if ".bin" in self.suffixes:
+            self._drop_companions()
         for folder in reversed(self.folders):
             below = [child.depth + 1 for child in folder.children if child.depth is not None]
             folder.depth = 0 if folder.shapes else min(below, default=None)
@@ -121,23 +122,23 @@ class Tree:
                 if suffix == ending.lower() and suffix not in ANY_TEXT:
                     plain.add(ending)
 
-    def _drop_buffers(self) -> None:
-        """A glTF file's `.bin` is part of that file, and no scan."""
-        from pgitool.io.formats.gltf_document import buffer_files
+    def _drop_companions(self) -> None:
+        """Some `.bin` files are no scans: a glTF file's buffers, and ScanObjectNN's extras beside an object."""
+        buffers: set[str] = set()
+        if not self.suffixes.isdisjoint(_GLTF):
+            from pgitool.io.formats.gltf_document import buffer_files
 
-        buffers = {
-            os.path.normpath(buffer)
-            for folder in self.folders
-            for name in folder.shapes
-            if suffix_of(name) in (".gltf", ".glb")
-            for buffer in buffer_files(folder.path / name)
-        }
+            files = (f.path / name for f in self.folders for name in f.shapes if suffix_of(name) in _GLTF)
+            buffers = {os.path.normpath(buffer) for file in files for buffer in buffer_files(file)}
         for folder in self.folders:
-            held = {
-                n
-                for n in folder.shapes
-                if suffix_of(n) == ".bin" and os.path.normpath(folder.path / n) in buffers
-            }
-            folder.shapes = [name for name in folder.shapes if name not in held]
-            for name in held:
-                self._listing.pass_over("glTF buffer", folder.prefix + name)
+            kept = dict.fromkeys(folder.shapes)
+            for name in folder.shapes:
+                if name.endswith(("_indices.bin", "_part.bin")) and f"{name.rpartition('_')[0]}.bin" in kept:
+                    kind = "ScanObjectNN's other data"
+                elif buffers and os.path.normpath(folder.path / name) in buffers:
+                    kind = "glTF buffer"
+                else:
+                    continue
+                del kept[name]
+                self._listing.pass_over(kind, folder.prefix + name)
+            folder.shapes = list(kept)
