@@ -9,7 +9,8 @@ import pytest
 from io_samples import COLORS, NORMALS, POINTS, lines
 
 import pgitool
-from pgitool.errors import ShapeError
+from pgitool.data.selection import one_row, shape_name
+from pgitool.errors import PgiError, ShapeError
 from pgitool.io.options import ReadOptions
 from pgitool.io.read import content_hash, read_shape
 from pgitool.pipeline.sources.folders import discover
@@ -150,3 +151,24 @@ def test_known_layouts(case, tmp_path):
     assert {key: measured[key] for key in measured if key in answer} == {
         key: answer[key] for key in measured if key in answer
     }
+
+
+def test_a_store_resolves_names_as_lists_do(tmp_path, saved):
+    for name in ("bed/m1/model.xyz", "bed/m2/model.xyz", "bed/7.xyz", "tv/7.xyz"):
+        saved(f"data/{name}", lines(POINTS))
+    pgitool.sample(tmp_path / "data", tmp_path / "s.zarr", points=16, method="random", workers=1)
+    store = pgitool.open_store(tmp_path / "s.zarr")
+    rows = np.flatnonzero(store.good)
+    for typed, name in {
+        "m2": "bed/m2/model.xyz",
+        ".\\tv\\7": "tv/7.xyz",
+        "data/bed/7.xyz": "bed/7.xyz",
+    }.items():
+        assert shape_name(store, one_row(store, rows, typed)) == name
+    for typed, cause in {
+        "7": "names 2 shapes",
+        "sofa/7": "no shape named",
+        "m1/model.ply": "no shape named",
+    }.items():
+        with pytest.raises(PgiError, match=cause):
+            one_row(store, rows, typed)

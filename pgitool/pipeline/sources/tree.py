@@ -123,7 +123,7 @@ class Tree:
                     plain.add(ending)
 
     def _drop_companions(self) -> None:
-        """Some `.bin` files are no scans: a glTF file's buffers, and ScanObjectNN's extras beside an object."""
+        """Some `.bin` files are no scans: glTF buffers, and what ScanObjectNN keeps beside an object."""
         buffers: set[str] = set()
         if not self.suffixes.isdisjoint(_GLTF):
             from pgitool.io.formats.gltf_document import buffer_files
