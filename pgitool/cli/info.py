@@ -41,7 +41,7 @@ def info(store: str | None, item: int, columns: str | None, parts: str | None, a
 
 
 def _print_file(found: dict[str, Any], item: int) -> None:
-    counts = [name for name in ("points", "vertices", "faces") if name in found]
+    counts: list[str] = [name for name in ("points", "vertices", "faces") if name in found]
     if found.get("triangles") != found.get("faces"):
         counts.append("triangles")
     which = f"{found['shapes']:,} shapes; item {item} is a " if found["shapes"] > 1 else "a "
@@ -57,7 +57,9 @@ def _print_file(found: dict[str, Any], item: int) -> None:
         say(f"Parts{source}: {', '.join(_first(parts))}")
     if names := found["label_candidates"]:
         say(f"Could be labels: {', '.join(names)}; use one with --parts {shlex.quote(names[0])}")
-    rows = [[*row[:1], "", "", *row[1:]] for row in zip("xyz", found["min"], found["max"], strict=True)]
+    rows = [
+        [axis, "", "", low, high] for axis, low, high in zip("xyz", found["min"], found["max"], strict=True)
+    ]
     rows += [[field[key] for key in ("name", "type", "per", "min", "max")] for field in found["fields"]]
     say("")
     print_table(
@@ -65,7 +67,7 @@ def _print_file(found: dict[str, Any], item: int) -> None:
     )
 
 
-def _number(value: float | None) -> str:
+def _number(value: Any) -> str:
     """Six digits, but thousandths at least, which map coordinates need."""
     if value is None or isinstance(value, int):
         return "" if value is None else str(value)

@@ -85,7 +85,7 @@ def _serve() -> None:
     keep_freed_memory(SHARD_BLOCK)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         try:
             kind, parse, data = pickle.load(sys.stdin.buffer)
             _limit_memory(_SPARE_BYTES + MAX_EXPANSION * len(data))

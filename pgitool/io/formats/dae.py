@@ -67,7 +67,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
             for primitive in geometry.primitives:
                 if len(primitive):
                     material = materials.get(primitive.material)
-                    diffuse = material.effect.diffuse if material else None
+                    diffuse: Any = material.effect.diffuse if material else None
                     image = (
                         texture(diffuse.sampler.surface.image.path) if hasattr(diffuse, "sampler") else None
                     )
@@ -108,7 +108,7 @@ def _geometry(instance: Any) -> tuple[Any, np.ndarray]:
 def _piece(primitive: Any, matrices: np.ndarray, group: str, diffuse: Any, texture: Texture | None) -> Piece:
     points = primitive.vertex
     corners = checked_indices(primitive.vertex_index.ravel(), len(points))
-    picks = np.arange(len(corners), dtype=np.int32)  # Triangles as places in the list of corners.
+    picks: np.ndarray = np.arange(len(corners), dtype=np.int32)  # Triangles as places among the corners.
     sizes = getattr(primitive, "vcounts", None)
     if sizes is not None and sizes.sum() != len(corners):
         raise damaged("has polygons whose sizes do not add up to their corners")

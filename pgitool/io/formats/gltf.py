@@ -197,5 +197,7 @@ def _cloud(scene: _Scene, parts: list[_Part]) -> Cloud:
             normals.append(turned[:, shown].reshape(-1, 3))
         if (color := scene.colors(part, len(own))) is not None:
             colors.append(np.tile(np.broadcast_to(color, own.shape)[shown], (len(part.matrices), 1)))
-    extras = (np.concatenate(pieces) if len(pieces) == len(parts) else None for pieces in (normals, colors))
-    return make_cloud(np.concatenate(points), *extras)
+    all_normals, all_colors = (
+        np.concatenate(each) if len(each) == len(parts) else None for each in (normals, colors)
+    )
+    return make_cloud(np.concatenate(points), all_normals, all_colors)

@@ -26,7 +26,9 @@ class Material(NamedTuple):
             return self.color
         if linear.dtype.kind != "f":  # An exporter has left out `normalized`.
             linear = linear / np.iinfo(linear.dtype).max
-        return _srgb(linear[:, :3] if self.factor is None else linear[:, :3] * np.float32(self.factor))
+        return _srgb(
+            linear[:, :3] if self.factor is None else linear[:, :3] * np.array(self.factor, np.float32)
+        )
 
     def uv(self, stored: np.ndarray) -> np.ndarray:
         """Texture coordinates [V, 2] with v upwards."""

@@ -117,7 +117,8 @@ def _attributes(table: Any, count: int, rows: slice) -> tuple[np.ndarray | None,
     """The normals, colours and other numeric arrays of points or cells."""
     from vtkmodules.util.numpy_support import vtk_to_numpy
 
-    normals, colors, arrays = None, None, {}
+    normals = colors = None
+    arrays: Fields = {}
     for at in range(table.GetNumberOfArrays()):
         array = table.GetArray(at)
         if array is None or array.IsA("vtkBitArray") or array.GetNumberOfTuples() != count:
