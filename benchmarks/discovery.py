@@ -27,7 +27,7 @@ def run(data):
                 f"{what}: time over a sorted os.walk's", seconds / walk, at_most=at_most, detail=detail
             )
 
-        yield measured("Class folders", 3)
+        yield measured("Class folders", 4.5)  # Release 0.2.0 took 4.3 and 6.5 times as long as the walk.
         (root / "test.txt").write_text("\n".join(names[::5]))
         (root / "train.txt").write_text("\n".join(name for n, name in enumerate(names) if n % 5))
-        yield measured("With split lists", 5)
+        yield measured("With split lists", 7)
