@@ -49,9 +49,9 @@ def _is_quantity(cloud: Cloud, name: str) -> bool:
         return False
     if _QUANTITY.fullmatch(plain):
         return True
-    return (
-        values.dtype.kind == "f" and not _NO_QUANTITY.fullmatch(plain) and (values > np.floor(values)).any()
-    )
+    if values.dtype.kind != "f" or _NO_QUANTITY.fullmatch(plain):
+        return False
+    return bool((values > np.floor(values)).any())
 
 
 def _sources(
@@ -74,14 +74,3 @@ def _blend(values: np.ndarray, weights: np.ndarray, nearest: np.ndarray) -> np.n
     """The mean of `values` [SOURCES, Q, ...], or the `nearest` where one of them is missing."""
     mean = np.einsum("sq,sq...->q...", weights, values)
     return np.where(np.isfinite(mean), mean, nearest) if values.dtype.kind == "f" else np.rint(mean)
-
-
-def carry(
-    graph: Graph,
-    normals: np.ndarray | None,
-    colors: np.ndarray | None,
-    points: np.ndarray,
-    parents: np.ndarray,
-) -> tuple[np.ndarray | None, np.ndarray | None]:
-    carried = carry_cloud(graph, Cloud(graph.points, normals, colors), points, parents)
-    return carried.normals, carried.colors

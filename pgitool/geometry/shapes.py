@@ -12,7 +12,8 @@ Fields = dict[str, np.ndarray]
 """Columns by the file's own names, each of its own type. Text is held as UTF-8 bytes."""
 
 INTENSITY = ("intensity", "intensities", "reflectance", "reflectivity", "remission", "i")
-_TEXTURE_SIDE = 1024  # Larger images are shrunk as they are decoded: points are far fewer than pixels.
+_TEXTURE_SIDE = 2048  # Larger images are shrunk as they are decoded: points are far fewer than pixels.
+_TEXTURE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "DDS", "GIF", "PPM", "TGA")
 
 
 @lru_cache(maxsize=4096)
@@ -50,9 +51,10 @@ class Texture:
         from PIL import Image
 
         try:
-            with Image.open(io.BytesIO(self.data)) as image:
+            with Image.open(io.BytesIO(self.data), formats=_TEXTURE_FORMATS) as image:
                 image.draft("RGB", (_TEXTURE_SIDE, _TEXTURE_SIDE))
-                return np.asarray(image.convert("RGB"))
+                image.thumbnail((_TEXTURE_SIDE, _TEXTURE_SIDE), Image.Resampling.NEAREST, None)
+                return np.asarray(image.convert("RGBA"))[..., :3]
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             return None
 

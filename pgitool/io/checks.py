@@ -11,6 +11,7 @@ from pgitool.io.polygons import polygon_of_triangles, triangulate
 from pgitool.io.problems import damaged
 
 _FLAT = 8 * np.finfo(np.float64).eps  # Relative rounding of a coordinate, with room for the arithmetic.
+_FEW_FIELDS = 16
 _OVERSHOOT = 0.01  # by which colours as fractions may leave 0 to 1
 
 
@@ -57,8 +58,8 @@ def make_mesh(
         listed,
         colors=colors,
         face_colors=None if face_colors is None else face_colors[rows],
-        fields=_native(fields),
-        face_fields={name: values[rows] for name, values in _native(face_fields).items()},
+        fields=_detached(fields),
+        face_fields={name: values[rows] for name, values in _detached(face_fields).items()},
     )
 
 
@@ -71,7 +72,7 @@ def make_cloud(
 ) -> Cloud:
     """A cloud of the finite `points`. Normals are kept if most have a direction; the others become zero."""
     check_limit(len(points), MAX_POINTS, "points")
-    cloud = Cloud(_doubles(points), normals, colors, fields=_native(fields), columns=columns)
+    cloud = Cloud(_doubles(points), normals, colors, fields=_detached(fields), columns=columns)
     if not _in_range(cloud.points):
         cloud = cloud.without(~np.isfinite(cloud.points).all(axis=1), "not finite")
         if not _in_range(cloud.points):
@@ -89,11 +90,13 @@ def check_extent(points: np.ndarray) -> None:
         raise ShapeError(f"all {len(points):,} points are the same point; export it again")
 
 
-def _native(fields: Fields | None) -> Fields:
-    """In the machine's byte order. Columns may stay views of the file's bytes, as most are never used."""
+def _detached(fields: Fields | None) -> Fields:
+    """Copies in the machine's byte order, which free the file's bytes. Many columns fill the file anyway."""
+    fields = fields or {}
+    few = sum(values.base is not None for values in fields.values()) <= _FEW_FIELDS
     return {
-        name: values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
-        for name, values in (fields or {}).items()
+        name: values.astype(values.dtype.newbyteorder("="), copy=few and values.base is not None)
+        for name, values in fields.items()
     }
 
 

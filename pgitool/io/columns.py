@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,10 +19,11 @@ _AXES = (
     ("y", "northing", "north", "n"),
     ("z", "elevation", "elev", "height", "altitude", "alt", "depth", "h", "rl"),
 )
-_PLACE = r"(?:point|pos|coord|vert|loc|xyz|world|global|cartesian)[a-z]*|p|pt"  # as in `Points_m_XYZ:0`
-_NORMAL = r"norm[a-z]*|n"
+# What stands beside the letter or number of an axis, as in `pos_x` and `Points_m_XYZ:0`.
+_PLACE = r"(?!.*(?:norm|vel))(?:point|pos|coord|vert|loc|xyz|world|global|cartesian)[a-z]*|p|pt"
+_NORMAL = r"(?<!^x)(?:norm[a-z]*|n)"  # `x_norm` is a normalised position.
 _COLORS = ("red green blue", "r g b", "rf gf bf", "diffusered diffusegreen diffuseblue", "fred fgreen fblue")
-_COLOR = r"colou?rs?|rgba?(?:olors)?"
+_COLOR = r"colou?rs?|rgba?"
 _SPLAT = ("fdc0", "fdc1", "fdc2")  # A Gaussian splat's spherical harmonics of degree 0,
 _HARMONIC = 0.28209479177387814  # whose basis function is this constant.
 _BLOCK = 8192  # Rows copied at once, so that a wide table passes through the cache only once.
@@ -155,8 +155,10 @@ def _cloud(points: np.ndarray, others: Fields, names: tuple[str, ...]) -> Cloud:
     colors, others = colors_of(others)
     directions = roles_of(tuple(others)).normals
     normals = stacked(others, directions) if _are_numbers(others, directions) else None
-    cloud = make_cloud(points, normals, colors, others, names)
-    return cloud if cloud.normals is None else replace(cloud, fields=_without(cloud.fields, directions))
+    cloud = make_cloud(points, normals, colors, _without(others, directions), names)
+    if directions and cloud.normals is None:  # Columns that give no normals stay as they are.
+        return make_cloud(points, None, colors, others, names)
+    return cloud
 
 
 def record_cloud(records: np.ndarray) -> Cloud:

@@ -63,7 +63,7 @@ def labels_as_field(shape: S) -> S:
     if (labels := shape.labels) is None or labels.field in _all_fields(shape):
         return shape
     numbered = all(name.isdecimal() and len(name) < 10 for name in labels.names)
-    numbers = [int(name) for name in labels.names] if numbered else list(range(len(labels.names)))
+    numbers: list[int] = [int(name) if numbered else at for at, name in enumerate(labels.names)]
     values = labels.values if shape.listed is None or labels.on_vertices else labels.values[shape.listed.rows]
     tables = ["fields", "value_names", *(["face_fields"] if isinstance(shape, Mesh) else [])]
     changed = {
@@ -106,7 +106,7 @@ def make_labels(column: np.ndarray, names: dict[int, str] | None = None) -> Labe
     kept = {name: at for at, name in enumerate(dict.fromkeys(filter(None, spelled)))}
     if not 0 < len(kept) <= MAX_PARTS or len(kept) == len(column) > _FEW:  # The last are identifiers.
         return None
-    return Labels(np.array([kept.get(name or "", -1) for name in spelled], np.int32)[codes], list(kept))
+    return Labels(np.array([kept.get(name or "", -1) for name in spelled], np.int16).take(codes), list(kept))
 
 
 Coded = tuple[list[int | str | None], np.ndarray]  # The distinct values (None: no label), and each row's.
@@ -118,15 +118,15 @@ def _coded_numbers(column: np.ndarray) -> Coded | None:
         if (column != np.floor(column)).any() or column.max() >= 2**53:
             return None
     if column.max() < MAX_PARTS:  # Counting is far quicker than sorting.
-        codes = np.maximum(column.astype(np.intp), -1) + 1
+        codes = column.astype(np.intp)
+        np.maximum(np.add(codes, 1, out=codes), 0, out=codes)
         counts = np.bincount(codes).tolist()
         return [code - 1 if code and count else None for code, count in enumerate(counts)], codes
     distinct, codes = np.unique(column, return_inverse=True)
-    numbers = [int(value) for value in distinct[: MAX_PARTS + 3].tolist()]
-    if len(numbers) < len(distinct):
+    if len(distinct) > 2 * MAX_PARTS:
         return None
     unlabelled = (9999, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32)  # Floats round them up.
-    return [None if number < 0 or number in unlabelled else number for number in numbers], codes
+    return [None if value < 0 or value in unlabelled else int(value) for value in distinct.tolist()], codes
 
 
 def _coded_words(column: np.ndarray) -> Coded | None:

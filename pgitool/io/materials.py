@@ -29,7 +29,7 @@ class Material(NamedTuple):
 
 def read_materials(path: Path, name: str) -> dict[str, tuple[Material, Path]]:
     """The materials of the line `mtllib name`, each with its file. It names several, or one with spaces."""
-    found = {}
+    found: dict[str, tuple[Material, Path]] = {}
     for file in dict.fromkeys([name, *name.split()]):
         if data := _linked(path, file, "material"):
             place = linked_path(path, data[1])

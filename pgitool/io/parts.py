@@ -119,8 +119,8 @@ def _from_edges(shape: Shape, data: bytes) -> Labels:
     if len(words := decode_text(data).split()) != len(firsts):
         raise ShapeError(f"has {len(words):,} labels, but its shape has {len(firsts):,} edges", "fix it")
     labels = _one_each(words)
-    first, second, third = labels.values[firsts.argsort().argsort()[edges.reshape(-1, 3)]].T
-    return labels._replace(values=np.where(second == third, second, first))
+    sides = labels.values[firsts.argsort().argsort()[edges.reshape(-1, 3)]]
+    return Labels(np.where(sides[:, 1] == sides[:, 2], sides[:, 1], sides[:, 0]), labels.names)
 
 
 def _from_text(shape: Shape, text: str, may_list: bool) -> Labels:

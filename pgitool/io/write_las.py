@@ -23,12 +23,13 @@ def write_las(cloud: Cloud, file: BinaryIO, compress: bool) -> list[str]:
     """Fields go into the standard dimensions that they fit, or else extra ones. Returns what was lost."""
     cloud, lost = numbers_only(cloud)
     header = _header(cloud)
-    known = {plain_name(dimension.name): dimension for dimension in header.point_format.dimensions}
+    exact = {dimension.name: dimension for dimension in header.point_format.dimensions}
+    known = {plain_name(dimension.name): dimension for dimension in header.point_format.standard_dimensions}
     known |= dict.fromkeys(INTENSITY[:2], known["intensity"])
     placed: Fields = {}
     extras: Fields = {}
     for name, values in _columns(cloud).items():
-        dimension = known.get(plain_name(name))
+        dimension = exact.get(name) or known.get(plain_name(name))
         if dimension and dimension.name not in {"X", "Y", "Z", *placed} and _fits(values, dimension):
             placed[dimension.name] = (
                 values if dimension.is_scaled else values.astype(dimension.dtype or np.uint8)
@@ -63,8 +64,8 @@ def _header(cloud: Cloud) -> laspy.LasHeader:
         header.vlrs[:] = [record for record in header.vlrs if record.user_id != "copc"]
         if header.evlrs:
             header.evlrs[:] = [record for record in header.evlrs if record.user_id != "copc"]
-        extras = header.point_format.extra_dimension_names
-        if gone := [name for name in extras if name not in cloud.fields]:
+        extras, fields = header.point_format.extra_dimensions, _columns(cloud)
+        if gone := [d.name for d in extras if d.name not in fields or not _fits(fields[d.name], d)]:
             header.remove_extra_dims(gone)
     colored = _WITH_COLORS.get(header.point_format.id) if cloud.colors is not None else None
     if colored is not None or header.version.minor < 2:  # laspy cannot write all older versions.

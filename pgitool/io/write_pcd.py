@@ -1,11 +1,12 @@
 """The Point Cloud Library's binary PCD."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 
-from pgitool.geometry.shapes import Cloud
+from pgitool.geometry.shapes import Cloud, Fields
 from pgitool.io.write_table import cloud_columns, numbers_only, records
 
 
@@ -14,7 +15,7 @@ def write_pcd(cloud: Cloud, file: BinaryIO) -> list[str]:
     cloud, lost = numbers_only(cloud)
     with np.errstate(over="ignore"):
         single = cloud.points.astype(np.float32)  # PCL's own point types take nothing else.
-    own = {}
+    own: Fields = {}
     if cloud.normals is not None:
         own |= {f"normal_{axis}": values for axis, values in zip("xyz", cloud.normals.T, strict=True)}
     if cloud.colors is not None:
@@ -23,7 +24,7 @@ def write_pcd(cloud: Cloud, file: BinaryIO) -> list[str]:
     columns = cloud_columns(
         replace(cloud, points=points, normals=None, colors=None, fields=own | cloud.fields)
     )
-    header = {
+    header: dict[str, Sequence[object]] = {
         "VERSION": [0.7],
         "FIELDS": list(columns),
         "SIZE": [values.itemsize for values in columns.values()],

@@ -25,7 +25,10 @@ def write_ply(shape: Shape, file: BinaryIO) -> list[str]:
         face = dict(list(face.items())[3:])
         lines += [f"element face {len(shape.faces)}", "property list uchar int vertex_indices"]
         lines += _properties(face)
-        corners = {" size": np.full(len(shape.faces), 3, np.uint8), " corners": shape.faces.astype(np.int32)}
+        corners: Fields = {
+            " size": np.full(len(shape.faces), 3, np.uint8),
+            " corners": shape.faces.astype(np.int32),
+        }
         body.append(records(corners | face))
     header = ["ply", "format binary_little_endian 1.0", *_comments(names), *lines, "end_header\n"]
     file.writelines(["\n".join(header).encode(errors="replace"), *(part.data for part in body)])
@@ -59,13 +62,3 @@ def _held(fields: Fields, value_names: ValueNames) -> tuple[Fields, ValueNames, 
                 numbers[name] = values.astype(np.float64)
                 lost.append(f"the last digits of {name}")
     return numbers, names, lost
-
-
-def ply_bytes(columns: Fields) -> bytes:
-    import io
-
-    from pgitool.io.columns import stacked
-
-    file = io.BytesIO()
-    write_ply(Cloud(stacked(columns, ("x", "y", "z")), fields=dict(list(columns.items())[3:])), file)
-    return file.getvalue()

@@ -150,12 +150,13 @@ def test_las_comes_out_as_it_went_in(point_format, version, factor, suffix, save
 def test_las_makes_room_for_what_its_header_lacks(read):
     cloud = read("in.las", survey(point_format=1))
     assert cloud.colors is None
-    fields = cloud.fields | {"classification": ROW + 100, "intensity": ROW / 40}
+    fields = cloud.fields | {"classification": ROW + 100, "intensity": ROW / 40, "height": ROW * 1e3}
     write_cloud("out.las", replace(cloud, points=cloud.points + 1e7, colors=COLORS, fields=fields))
     found = read_shape("out.las")
     np.testing.assert_allclose(found.points, cloud.points + 1e7, rtol=0, atol=1e-6)
     np.testing.assert_array_equal(found.colors, COLORS)
     np.testing.assert_array_equal(found.intensity, ROW / 40)
+    np.testing.assert_array_equal(found.fields["height"], ROW * 1e3)
     assert found.labels.names[0] == "100"
     assert systems("out.las") == [WKT]
 

@@ -71,8 +71,8 @@ def _textures(mesh: Mesh, faces: Records, polygons: Lists, files: list[str], pat
         uv = np.stack([mesh.fields[name] for name in pair], axis=1)[mesh.faces]
     else:
         return None
-    image = mesh.face_fields.get("texnumber", np.zeros(len(mesh.faces)))
-    return Textures(uv, np.where((image >= 0) & (image < len(images)), image, -1).astype(np.int32), images)
+    number = mesh.face_fields.get("texnumber", np.zeros(len(mesh.faces)))
+    return Textures(uv, np.where((number >= 0) & (number < len(images)), number, -1).astype(np.int32), images)
 
 
 def _columns(records: Records) -> Fields:

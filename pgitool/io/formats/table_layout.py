@@ -72,12 +72,12 @@ def find_layout(data: bytes) -> Layout:
     if layout.names or not lines:
         return layout
     # A comment is prose, unless it is parted as the cells are or marked as CloudCompare marks its header.
-    comment, words = _COMMENT.match(lines[-1]), _cells(lines[-1], parting)
+    comment, cells = _COMMENT.match(lines[-1]), _cells(lines[-1], parting)
     if comment and not parting and comment[1] != b"//":
         return layout
-    if sum(map(bool, words)) < 3 or any(_NUMBER.fullmatch(word.encode()) for word in words):
+    if sum(map(bool, cells)) < 3 or any(_NUMBER.fullmatch(cell.encode()) for cell in cells):
         return layout
-    return layout._replace(other_names=[word.strip() for word in words])
+    return layout._replace(other_names=[cell.strip() for cell in cells])
 
 
 def check_header(names: list[str], width: int) -> None:
