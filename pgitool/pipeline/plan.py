@@ -186,15 +186,11 @@ class Plan:
                 continue
             counted, at = good and not identity.draw, self._entry(identity)
             shapes[place] += counted
-            if (
-                at is not None
-                and (slot := int(self.first_slot[at]) + identity.draw) < self.first_slot[at + 1]
-            ):
+            root, slot = self.sources[place].listing.root, self.first_slot[at or 0] + identity.draw
+            if at is not None and slot < self.first_slot[at + 1]:
                 yield slot if unplaced[slot] else NAMELESS  # an earlier row has it
                 unplaced[slot] = False
-            elif good and self.missing.hides(
-                self.sources[place].listing.root, identity.name, identity.item, counted
-            ):
+            elif good and self.missing.hides(root, identity.name, identity.item, counted):
                 yield KEPT
             else:
                 gone[place] += counted

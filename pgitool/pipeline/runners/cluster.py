@@ -24,9 +24,7 @@ CONNECT_SECONDS = 5.0
 FIRST_WORKER_SECONDS = 15.0
 NEXT_WORKER_SECONDS = 120.0  # after the last one has gone; a batch system may be replacing it
 LOOK_SECONDS = 1.0  # between looks at how many threads the cluster has
-TASKS_PER_THREAD = (
-    8  # under way, so that one slow shard leaves no thread idle; the rest of the plan stays here
-)
+TASKS_PER_THREAD = 8  # under way, so that one slow shard leaves no thread idle
 INSTALL = "install the same pgitool there as here"
 
 
