@@ -25,7 +25,7 @@ _TENSORS = [  # the place among the moments of each entry of the full tensors of
 ]
 _KINDS = np.unique(np.sort(POWERS), axis=0, return_inverse=True)[1]  # swapping axes keeps a moment's kind
 _SQUARES, _SQUARE_WEIGHTS = np.array([0, 4, 8, 1, 2, 5]), np.sqrt([1, 1, 1, 2, 2, 2])
-_BATCH = 1 << 14
+_BATCH = 1 << 12
 _LINKS = 8
 
 
@@ -36,12 +36,14 @@ def split_groups(prints: np.ndarray, labels: np.ndarray, files: np.ndarray) -> n
     """
     views, shape = views_of(prints)
     free = pose_free(views)
+    del views  # the few that are needed again are taken from `prints`
     groups = _near(free)
     families, classes = _of_shapes(groups, shape, files), np.unique(labels, return_inverse=True)[1]
     _, pair, together = np.unique(families * len(labels) + classes, return_inverse=True, return_counts=True)
     is_large = together[pair] > LARGE_SHARE * np.bincount(classes)[classes]
     large = np.isin(families[shape], families[is_large])
-    groups[large] = len(groups) + _copies(views[large], free[large], labels[shape[large]], turned=False)
+    views = views_of(prints[np.unique(shape[large])])[0]
+    groups[large] = len(groups) + _copies(views, free[large], labels[shape[large]], turned=False)
     return _of_shapes(groups, shape, files)
 
 
@@ -101,18 +103,29 @@ def _mixed(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _near(features: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
     """Groups whose members are linked by steps within `tolerance` in every feature."""
     # One member stands for all in its cell, and is linked to few others, so that many copies cost no more.
-    cells = np.floor(features / (tolerance / 2)).astype(np.int64)
     mixers = np.random.default_rng(0).integers(1 << 62, size=features.shape[1])
-    _, chosen, cell = np.unique(cells @ mixers, return_index=True, return_inverse=True)
-    tree = tree_of(features[chosen])
-    others = tree.query(tree.data, _LINKS, p=np.inf, distance_upper_bound=tolerance)[1]
-    these, nth = np.nonzero(others < len(chosen))
-    groups = _components(len(chosen), these, others[these, nth])[cell]
+    cells = [np.floor(batch / (tolerance / 2)).astype(np.int64) @ mixers for batch in _batches(features)]
+    _, chosen, cell = np.unique(np.concatenate(cells), return_index=True, return_inverse=True)
+    groups = _linked(features[chosen], tolerance)[cell]
     firsts = np.unique(groups, return_index=True)[1]
     far = np.abs(features - features[firsts[groups]]).max(axis=1) > WIDEST * tolerance
     if (wide := np.isin(groups, groups[far])).any() and tolerance > TOLERANCE / 100:
         groups[wide] = len(groups) + _near(features[wide], tolerance / 4)
     return np.unique(groups, return_inverse=True)[1]
+
+
+def _linked(features: np.ndarray, tolerance: float) -> np.ndarray:
+    tree = tree_of(features)
+    found = (
+        tree.query(batch, _LINKS, p=np.inf, distance_upper_bound=tolerance) for batch in _batches(features)
+    )
+    others = np.concatenate([rows.astype(np.int32) for _, rows in found])
+    these, nth = np.nonzero(others < len(features))
+    return _components(len(features), these, others[these, nth])
+
+
+def _batches(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(_BATCH, len(rows), _BATCH))
 
 
 def _of_shapes(groups: np.ndarray, shape: np.ndarray, files: np.ndarray) -> np.ndarray:

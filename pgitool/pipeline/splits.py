@@ -16,6 +16,7 @@ from pgitool.store.format import NONE, TEST, TRAIN, VAL, Rows, write_header
 from pgitool.store.store import Store
 
 GIVEN = -1  # in `split_round`
+HASH_DIGITS = 20  # enough to tell files apart, in a quarter of the memory
 FEWEST_TO_TEST = 3  # files of a class
 FEWEST_TO_VALIDATE = 10  # distinct shapes of a class; a smaller one trains on its share for validation
 
@@ -53,21 +54,16 @@ def settle(store: Store) -> int:
     is_open = (store.column("split_round") == number) & store.good
     if not is_open.any():
         return 0
-    rows = store.read(["split", "former_split", "label", "hash", "fingerprint", "draw"])
+    rows = store.read(["split", "former_split", "label", "draw"])
     held = np.where(store.good, rows["split"], rows["former_split"])
     held[store.column("split_round") == number] = NONE
     used = np.flatnonzero(is_open | (held != NONE))
-    lacking = used[store.good[used] & (rows["draw"][used] == 0) & ~rows["fingerprint"][used].any(axis=1)]
-    if len(lacking):  # rows of 0.2.0, from sources that this command does not name
-        rows["fingerprint"][lacking] = row_fingerprints(store, lacking)
+    hashes = store.read(["hash"], used)["hash"].astype(f"S{HASH_DIGITS}")
+    prints, is_first = store.read(["fingerprint"], used)["fingerprint"], rows["draw"][used] == 0
+    if (lacking := store.good[used] & is_first & ~prints.any(axis=1)).any():
+        prints[lacking] = row_fingerprints(store, used[lacking])  # rows of 0.2.0, of sources not named now
     chosen = rows["split"].copy()
-    found = choose_splits(
-        held[used],
-        rows["label"][used],
-        rows["hash"][used],
-        rows["fingerprint"][used],
-        rows["draw"][used] == 0,
-    )
+    found = choose_splits(held[used], rows["label"][used], hashes, prints, is_first)
     chosen[is_open] = found[is_open[used]]
     first = store.good & (rows["draw"] == 0)
     _warn_of_untested(store.classes, rows["label"][first], chosen[first], is_open[first])
@@ -86,7 +82,7 @@ def choose_splits(
 
     `first` marks one draw of each shape.
     """
-    present = hashes != ""
+    present = np.strings.str_len(hashes) > 0
     contents, files = np.unique(hashes, return_inverse=True)
     groups = split_groups(prints, labels, np.where(present, files, -1 - np.arange(len(files))))
     leader = np.zeros(groups.max() + 1, int)  # the file whose hash decides for its group
@@ -94,9 +90,9 @@ def choose_splits(
     leader[found] = files[present][firsts]
     splits = np.array([split_by_content(content or "0") for content in contents[leader].tolist()], np.int8)
     free = np.ones(len(splits), bool)
-    for rows in ~present, present:
+    for these in ~present, present:
         for split in TEST, VAL, TRAIN:  # a copy of shapes in several splits spoils no score by training
-            twins = groups[rows & (held == split)]
+            twins = groups[these & (held == split)]
             splits[twins], free[twins] = split, False
 
     counted = np.flatnonzero(present & first)
