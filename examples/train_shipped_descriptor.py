@@ -29,12 +29,14 @@ from pgitool.geometry.shapes import Mesh
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.variations import random_rotation, vary
 from pgitool.models.descriptor import SIDE, Descriptor, descriptor_image
-from pgitool.training.stepper import Schedule, Stepper, hidden_matrices
-from pgitool.weights.files import save_tensors
+from pgitool.training.muon import Muon
+from pgitool.training.replay import Replayed
+from pgitool.weights.files import Weights, save_tensors
 
 SHIPPED = Path(__file__).parents[1] / "pgitool" / "weights" / "descriptor.safetensors"
 NETWORK = {"width": 160, "pair_width": 32, "depth": 4, "outputs": 256, "coarse": 96}
-SCHEDULE = Schedule(1, lr=2e-3, muon_lr=0.01, weight_decay=0.03, warm_up=0.01, decay=0.7)
+LR, MUON_LR, WEIGHT_DECAY = 2e-3, 0.01, 0.03
+WARM_UP, DECAY = 0.01, 0.7  # shares of the time, in which the rates rise from zero and fall to it
 MEMBERS, SCANS, POINTS = 4, 3, SIDE**2
 DENSE = 5 * POINTS  # on a shape, from which its scans are drawn
 MODELLED_SHARE = 0.2  # of the families; the others are made up
@@ -111,16 +113,31 @@ def validation_images(cloud: np.ndarray) -> np.ndarray:
 
 
 class Matching:
-    """The task: InfoNCE between scans and whole shapes, and on the coarse numbers between relatives."""
+    """InfoNCE between scans and whole shapes, and on the coarse numbers between relatives."""
 
-    def __init__(self) -> None:
-        self.model = Descriptor(**NETWORK)
+    def __init__(self, model: Descriptor, on_gpu: bool) -> None:
+        self.model = model
+        hidden = {
+            name: w for name, w in model.named_parameters() if w.ndim > 1 and not name.startswith("head")
+        }
+        rest = [weight for name, weight in model.named_parameters() if name not in hidden]
+        self.optimisers = (
+            torch.optim.AdamW(rest, LR, weight_decay=0, fused=True, capturable=on_gpu),
+            Muon(hidden.values(), MUON_LR, WEIGHT_DECAY),
+        )
 
-    def matrices(self) -> list[torch.nn.Parameter]:
-        return hidden_matrices(self.model)
+    def step(self, factor: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+            loss = self.loss(images)
+        self.model.zero_grad()
+        loss.backward()
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * factor
+            optimiser.step()
+        return loss.detach()
 
-    def loss(self, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        xyz, weights = batch[0].float().split([3, 1], dim=3)
+    def loss(self, images: torch.Tensor) -> torch.Tensor:
+        xyz, weights = images.float().split([3, 1], dim=3)
         stretch = 0.1 * torch.randn_like(xyz[:, :1, :1, :, :1, :1])  # new shapes from the same images
         stretch = stretch + 0.015 * torch.randn_like(xyz[:, :, :1, :, :1, :1])
         vectors = self.model(torch.cat([xyz * stretch.exp(), weights], dim=3).flatten(0, 2))
@@ -176,17 +193,17 @@ def main(
         held_out = workers.map_async(validation_images, arrays["clouds"])
         chunks = workers.imap_unordered(families, range(seed << 24, (seed << 24) + 2 * most // CHUNK))
         torch.manual_seed(seed)
-        task, device = Matching(), pick_device()
+        device = pick_device()
+        model = Descriptor(**NETWORK).to(device)
         if start:
-            from pgitool.weights.files import Weights
-
-            Weights.read(start).load_into(task.model)
-        stepper, model = Stepper(task, SCHEDULE, device), task.model
+            Weights.read(start).load_into(model)
+        update = Matching(model, device.type == "cuda").step
         pool = torch.rand(most, MEMBERS, SCANS, 4, SIDE, SIDE, dtype=torch.float16, device=device)
         if device.type == "cuda":
             for module in model.invariants, model.stem, *model.blocks:
                 module.compile()
-            stepper.step((pool[:batch].clone(),), 0.0)  # compiles while the workers fill the pool
+            update = Replayed(update, device)
+            update(torch.tensor(0.0), pool[:batch])  # compiles while the workers fill the pool
         print(f"compiled, {end - time.monotonic():.0f} s left", flush=True)
         images, made = torch.from_numpy(np.stack(held_out.get())).to(device), 0
         began = reported = time.monotonic()
@@ -199,9 +216,9 @@ def main(
             chosen = pool[torch.randperm(min(made, most), device=device)[:batch]]
             chosen = chosen.flip([axis for axis in (4, 5) if step >> axis - 4 & 1])  # other pixels as anchors
             share = min((time.monotonic() - began) / (end - began), 1)
-            factor = SCHEDULE.factor(int(share * 10_000), 10_000)
-            loss = float(stepper.step((chosen.mT.contiguous() if step & 4 else chosen,), factor))
-            if share == 1 or time.monotonic() > reported + 25:
+            factor = torch.tensor(min(share / WARM_UP, 1.0, (1 - share) / DECAY))
+            loss = float(update(factor, chosen.mT.contiguous() if step & 4 else chosen))
+            if share == 1 or time.monotonic() > reported + seconds / 8:
                 about = {"settings": {"network": {"descriptor": NETWORK}}, "steps": step, "families": made}
                 about["validation"] = validate(model, images, arrays["names"].tolist())
                 print(f"step {step}, {made} families, loss {loss:.3f}", about["validation"], flush=True)

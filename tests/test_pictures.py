@@ -21,6 +21,7 @@ from pgitool.pictures.curves import _panels, save_curves
 from pgitool.pictures.images import LOST, draw_image, pixel_colours, place_colours
 from pgitool.pictures.sheet import LEGEND_LINES, Cell, Panel, Sheet, _Page, save_sheet
 from pgitool.pictures.text import Lettering
+from pgitool.tools.search import clusters
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 AWKWARD = ["$x^$", "=1+1", "_hidden", "стул", "椅子", "two\nlines"]
@@ -234,3 +235,57 @@ def test_show_draws_stored_and_predicted_parts(labelled, sheets):
 def test_show_upsamples(store, sheets):
     assert "/test/" in pgitool.show(store, view="upsampling", count=1, ratio=2).shapes[0]
     assert [panel.caption for panel in sheets[0].cells[0].panels] == ["64 points", "128 points"]
+
+
+def test_show_draws_a_file_with_its_colours_and_labels(sheets, command):
+    points = np.random.default_rng(0).random((3000, 3))
+    table = np.column_stack([points, np.tile(RED, (3000, 1)), points[:, 2] > 0.5])
+    np.savetxt("scan.txt", table, "%.4f %.4f %.4f %d %d %d %d", header="x y z r g b label", comments="")
+    command("show", "scan.txt")
+    own, parts, _, image = sheets[0].cells[0].panels
+    red, green = own.pixels[..., :2].reshape(-1, 2).T.astype(int)
+    assert (own.caption, parts.caption) == ("3,000 points", "parts") and (red - green > 100).mean() > 0.2
+    assert len(sheets[0].cells[0].legend) == 2 and image.pixels.shape == (160, 160, 3)
+    mesh = write_mesh(Path("rod.stl"), toy("rod"))
+    assert "has no part labels" in command("show", mesh, "--view", "parts", code=1).stderr
+    assert "needs a store" in command("show", mesh, "--view", "map", code=1).stderr
+
+
+def test_neighbours_are_drawn_as_search_lists_them(store, sheets, command):
+    pgitool.encode(mode="pe-net")
+    command("show", "--view", "neighbours", "--name", "rod/test/6", "--top", 3)
+    command("show", "meshes/rod/test/6.off", "--view", "neighbours", "--query", "box/test/7", "--top", 3)
+    captions = [
+        [panel.caption.split()[0] for panel in cell.panels] for sheet in sheets for cell in sheet.cells
+    ]
+    queries = "rod/test/6", "meshes/rod/test/6.off", "box/test/7"
+    assert captions == [["query", *(hit.shape.name for hit in pgitool.search(q, top=3))] for q in queries]
+    assert "--top is for --view neighbours" in command("show", "--top", 3, code=1).stderr
+
+
+def test_the_maps_clusters_become_labels_and_the_users_names_are_kept(store, command):
+    pgitool.encode(mode="pe-net")
+    command("show", "--view", "map", "--clusters", 2, "--count", 3)
+    command("show", "--view", "map", "--count", 3)
+    table = Path("map.csv")
+    rows = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))
+    kinds = {(row["class"], row["name"].split("/")[0]) for row in rows}
+    assert (len(rows), len(kinds), len(dict(kinds))) == (24, 3, 3)
+    table.write_text(table.read_text().replace("cluster-", "mine"))
+    assert "not as pgitool wrote it" in command("show", "--view", "map", code=1).stderr
+    assert pgitool.sample("meshes", "named.zarr", points=64, labels=table).classes == [
+        "mine1",
+        "mine2",
+        "mine3",
+    ]
+
+
+def test_a_map_keeps_clusters_apart_and_labels_shapes_beyond_its_landmarks(monkeypatch):
+    monkeypatch.setattr(clusters, "LANDMARKS", 90)
+    rng, truth = np.random.default_rng(0), np.repeat(range(4), [80, 60, 40, 20])
+    vectors = (rng.normal(size=(4, 16))[truth] + 0.2 * rng.normal(size=(200, 16))).astype(np.float32)
+    atlas = clusters.chart(200, vectors.__getitem__, None, 0)
+    assert atlas.clusters.tolist() == truth.tolist()
+    nearest = np.linalg.norm(atlas.places[:, None] - atlas.places, axis=2).argsort(axis=1)[:, :4]
+    assert (truth[atlas.landmarks][nearest] == truth[atlas.landmarks, None]).all()
+    assert np.isfinite(clusters.chart(2, np.ones((2, 4), np.float32).__getitem__, None, 0).places).all()

@@ -4,15 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import trimesh
 from toys import toy, write_folder, write_mesh
 
 import pgitool
 from pgitool import Mesh, PgiError
+from pgitool.geometry.alignment import framed, match
+from pgitool.geometry.sampling import sample_shape
+from pgitool.geometry.variations import random_rotation
 from pgitool.tools.search import index
+from pgitool.tools.search.duplicates import group_duplicates
 
 
 def test_search_by_name_and_by_file(store, command):
-    assert "--mode pe-net" in command("search", "box/test/6.off", code=1).stderr
+    assert "pgitool encode" in command("search", "box/test/6.off", code=1).stderr
     command("encode", "--mode", "pe-net")
     by_name = json.loads(command("search", "box/test/6.off", "--top", 3, "--json").stdout)["results"]
     assert [hit["label"] for hit in by_name] == ["box"] * 3
@@ -21,7 +26,7 @@ def test_search_by_name_and_by_file(store, command):
     assert [hit.shape.name for hit in others] == [hit["name"] for hit in by_name]
     assert len(pgitool.search("box/test/6.off", top=100)) == 23
     assert "names 3 shapes" in command("search", "6.off", code=1).stderr
-    assert "neither a file nor a name" in command("search", "nope.off", code=1).stderr
+    assert "no shape named" in command("search", "nope.off", code=1).stderr
     command("search", code=2)
 
 
@@ -37,21 +42,107 @@ def test_duplicates_are_found_across_formats_scales_and_splits(command):
         ("box/test/copy.stl", "box/train/0.off", True),
         ("rod/train/0.off", "rod/train/copy.off", False),
     ]
-    assert "2 pairs; 1 straddle" in command("search", "--duplicates", "out.zarr").stdout
+    assert (
+        "2 groups of copies, with 4 shapes; 1 straddle"
+        in command("search", "--duplicates", "out.zarr").stdout
+    )
 
 
-def test_both_kinds_of_index_agree_with_plain_cosines(monkeypatch):
+def test_several_queries_and_folders_survive_a_bad_file(store, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    pgitool.encode(mode="pe-net")
+    write_mesh(Path("new/a.stl"), toy("rod", 3))
+    Path("new/b.off").write_text("OFF\n3 1 0\n")
+    found = command("search", "new", "box/test/6", "out.zarr", "--top", 2, "--json", code=1)
+    rod, bad, box = json.loads(found.stdout)["searches"]
+    assert [hit["label"] for hit in rod["results"] + box["results"]] == ["rod", "rod", "box", "box"]
+    assert (bad["query"], bad["results"]) == ("new/b.off", []) and "b.off" in bad["error"]
+    assert "box/test/6.off" not in [hit["name"] for hit in box["results"]]
+    assert "does not exist" in command("search", "new/a.stl", "typo.zarr", code=1).stderr
+    with pytest.raises(PgiError, match="search_many"):
+        pgitool.search("new")
+
+
+def lumpy(seed, stretch=1.0):
+    """Boxes in a heap, with no symmetry."""
+    rng, box = np.random.default_rng(seed), toy("box")
+    heap = [box.vertices * rng.uniform(0.3, 1.5, 3) + rng.uniform(-0.5, 0.5, 3) for _ in range(4)]
+    faces = [box.faces + at * len(box.vertices) for at in range(4)]
+    return Mesh(np.vstack(heap) * [stretch, 1, 1], np.vstack(faces))
+
+
+def moved(mesh, seed, scale):
+    """A negative scale mirrors."""
+    return Mesh(mesh.vertices @ random_rotation(np.random.default_rng(seed)) * scale + seed, mesh.faces)
+
+
+def frame(mesh, seed, method="poisson"):
+    sample = sample_shape(mesh, 1024, method, seed)
+    return framed(sample.points, sample.normals if method == "poisson" else None)
+
+
+@pytest.mark.parametrize("method", ["poisson", "random"])
+def test_alignment_finds_size_and_hand_and_refuses_other_shapes(method):
+    first = frame(lumpy(0), 0, method)
+    for scale in 3, -0.5:
+        found = match(first, frame(moved(lumpy(0), 1, scale), 1, method))
+        assert (found.size_ratio, found.mirrored) == (pytest.approx(abs(scale), rel=0.02), scale < 0)
+    assert match(first, frame(lumpy(1), 1, method)) is None
+    assert match(first, frame(lumpy(0, 1.25), 1, method)) is None
+
+
+def test_shapes_without_principal_axes_align_and_are_not_called_mirrored():
+    made = trimesh.creation
+    for solid in made.box(), made.icosphere(2), made.cylinder(1, 1.7, sections=6), made.torus(1, 0.3):
+        mesh = Mesh(np.array(solid.vertices), np.array(solid.faces))
+        found = match(frame(mesh, 0), frame(moved(mesh, 2, -2), 1))
+        assert (found.size_ratio, found.mirrored) == (pytest.approx(2, rel=0.01), False)
+
+
+def test_flat_and_tiny_clouds_match_themselves():
+    for points in np.eye(4, 3), np.arange(30.0)[:, None] * [1, 2, 3], np.indices((5, 6, 1)).reshape(3, -1).T:
+        assert match(framed(points), framed(2.0 * points)).size_ratio == pytest.approx(2, rel=0.01)
+
+
+def test_a_series_of_small_changes_is_not_one_group_and_a_crowd_of_copies_is():
+    for step in range(24):
+        write_mesh(Path(f"m/series{step:02}.off"), lumpy(0, 1.015**step))
+        write_mesh(
+            Path(f"m/crowd{step:02}.off"),
+            moved(lumpy(1), 0, 1 + step) if step < 12 else moved(lumpy(1, 1.003), 0, 1 + step),
+        )
+    pgitool.sample("m", "out.zarr")
+    pgitool.encode(mode="pe-net")
+    crowd, *series = ([copy.shape.name for copy in group.shapes] for group in group_duplicates().groups)
+    assert crowd == [f"crowd{step:02}.off" for step in range(24)]
+    assert series and all(int(names[-1][6:8]) - int(names[0][6:8]) < 6 for names in series)
+
+
+@pytest.mark.parametrize("unit", [False, True])
+def test_both_kinds_of_index_agree_with_plain_cosines(unit):
     rng = np.random.default_rng(0)
     vectors = (3 + rng.normal(size=(3000, 6)) @ rng.normal(size=(6, 32))).astype(np.float32)
-    unit = vectors - vectors.mean(axis=0)
-    unit /= np.linalg.norm(unit, axis=1, keepdims=True)
-    cosines = unit[:50] @ unit.T
-    for limit, tolerance in ((10**6, 1e-4), (100, 0.01)):
-        monkeypatch.setattr(index, "EXACT_BELOW", limit)
-        built = index.VectorIndex.from_bytes(index.VectorIndex.build(3000, vectors.__getitem__).to_bytes())
+    plain = vectors if unit else vectors - vectors.mean(axis=0)
+    plain = plain / np.linalg.norm(plain, axis=1, keepdims=True)
+    vectors, cosines = plain if unit else vectors, plain[:50] @ plain.T
+    inverted = index.InvertedIndex.from_bytes(index.InvertedIndex.build(3000, vectors.__getitem__).to_bytes())
+    for built, tolerance in (index.ExactIndex(vectors), 1e-4), (inverted, 0.01):
         similarity, positions = built.search(vectors[:50], 5)
         np.testing.assert_allclose(similarity, -np.sort(-cosines)[:, :5], atol=tolerance)
         np.testing.assert_allclose(similarity, np.take_along_axis(cosines, positions, 1), atol=tolerance)
+
+
+def test_what_goes_to_a_gpu_can_be_cloned(monkeypatch):
+    """faiss moves an index to its GPUs with the cloner that `clone_index` uses."""
+    faiss, vectors = pytest.importorskip("faiss"), np.random.default_rng(0).random((400, 8), np.float32)
+    built, cloned = index.InvertedIndex.build(400, vectors.__getitem__), []
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
+    monkeypatch.setattr(
+        faiss, "index_cpu_to_all_gpus", lambda lists: cloned.append(faiss.clone_index(lists)) or cloned[0]
+    )
+    built.use_gpus()
+    assert isinstance(cloned[0], faiss.IndexIVFScalarQuantizer)
+    assert built.search(vectors[:9], 1)[1].ravel().tolist() == list(range(9))
 
 
 def test_a_large_index_is_kept_until_the_shapes_change(store, command, monkeypatch):
@@ -70,4 +161,4 @@ def test_a_large_index_is_kept_until_the_shapes_change(store, command, monkeypat
 def test_without_faiss_the_message_has_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     with pytest.raises(PgiError, match="pip install faiss-cpu"):
-        index.VectorIndex.from_bytes(b"")
+        index.InvertedIndex.from_bytes(b"")

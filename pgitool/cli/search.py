@@ -1,74 +1,102 @@
 """The search command."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
 
 from pgitool.cli import options
-from pgitool.cli.output import print_json, print_table, progress, say
+from pgitool.cli.output import print_json, print_table, progress, say, tell
 from pgitool.report import item_name
 from pgitool.settings import MAX_RESULTS
 
+HEADERS = ["shape", "split", "class", "similarity"]
+
 
 @click.command()
-@click.argument("query", required=False)
-@options.store
-@click.option("--duplicates", is_flag=True, help="List near-copies. It takes no QUERY.")
+@click.argument("words", metavar="QUERY... [STORE]", nargs=-1)
+@click.option("--duplicates", is_flag=True, help="List groups of copies. It takes no QUERY.")
 @click.option(
     "--top", type=click.IntRange(1, MAX_RESULTS), default=10, show_default=True, help="Shapes listed."
 )
-@click.option("--name", help="The vectors.  [default: the last ones]")
+@click.option("--name", help="The vectors.  [default: the descriptor's, or else the last ones]")
 @options.up
-@options.device
-@options.as_json
+@options.computing
 def search(
-    query: str | None,
-    store: str | None,
-    duplicates: bool,
-    top: int,
-    up: str | None,
-    as_json: bool,
-    **rest: Any,
+    words: tuple[str, ...], duplicates: bool, top: int, up: str | None, as_json: bool, **rest: Any
 ) -> None:
-    """List the shapes nearest to QUERY, a file or a name in the store; or list near-copies.
+    """List the shapes nearest to each QUERY: a file, a folder or a name in the store. Or list copies.
 
     \b
     Example:
-      pgitool encode --mode pe-net
+      pgitool encode --mode descriptor
       pgitool search new/chair.obj
+      pgitool search new/ out.zarr --top 3
       pgitool search --duplicates out.zarr
     """
-    if duplicates and store is None:
-        _duplicates(query, as_json, rest)  # the one argument is the store
+    if duplicates and len(words) <= 1:
+        _duplicates(words[0] if words else None, as_json, rest)
         return
-    if duplicates or query is None:
+    queries, store = (words[:-1], words[-1]) if words and _is_store(words[-1]) else (words, None)
+    if duplicates or not queries:
         raise click.UsageError("give either a QUERY or --duplicates")
-    from pgitool.tools.search.nearest import search
+    from pgitool.io.files import is_folder
+    from pgitool.tools.search.nearest import search_many
 
-    hits = search(query, store, top=top, up=up, progress=progress, **rest)
+    searches = search_many(queries, store, top=top, up=up, progress=progress, **rest)
+    if len(searches) == 1 and not is_folder(Path(queries[0])):
+        if as_json:
+            print_json({"query": queries[0], "results": _results(searches[0])})
+        else:
+            print_table(HEADERS, map(_hit_cells, searches[0].hits), 3)
+        return
+    failures = [one.error for one in searches if one.error]
+    for failure in failures:
+        tell(f"Failed: {failure}")
     if as_json:
         print_json(
-            {"query": query, "results": [asdict(h.shape) | {"similarity": h.similarity} for h in hits]}
+            {"searches": [{"query": s.query, "results": _results(s), "error": s.error} for s in searches]}
         )
     else:
-        rows = [[*_cells(hit.shape), hit.shape.label or "", f"{hit.similarity:.3f}"] for hit in hits]
-        print_table(["shape", "split", "class", "similarity"], rows, 3)
+        print_table(["query", *HEADERS], ([s.query, *_hit_cells(hit)] for s in searches for hit in s.hits), 4)
+    if failures:
+        raise click.exceptions.Exit(1)
+
+
+def _is_store(word: str) -> bool:
+    """Or is meant as one, so that a mistyped store is not reported as an unknown shape."""
+    from pgitool.store.store import is_store
+
+    return "://" in word or word.rstrip("/").endswith(".zarr") or is_store(Path(word))
 
 
 def _duplicates(store: str | None, as_json: bool, rest: dict[str, Any]) -> None:
-    from pgitool.tools.search.duplicates import find_duplicates
+    from pgitool.tools.search.duplicates import group_duplicates
 
-    pairs = find_duplicates(store, progress=progress, **rest)
+    found = group_duplicates(store, progress=progress, **rest)
     if as_json:
-        print_json({"duplicates": [asdict(pair) for pair in pairs]})
+        print_json({"duplicates": list(map(asdict, found.pairs)), "groups": list(map(asdict, found.groups))})
         return
-    if pairs:
-        rows = [[*_cells(pair.first), *_cells(pair.second), f"{pair.gap:.2f}"] for pair in pairs]
-        print_table(["shape", "split", "near-copy", "split", "gap"], rows, 4)
-    say(
-        f"{len(pairs)} pairs; {sum(pair.straddles for pair in pairs)} straddle the test split, and come first"
-    )
+    rows = []
+    for number, (first, *copies) in enumerate((group.shapes for group in found.groups), 1):
+        rows.append([number, *_cells(first.shape), "", "", ""])
+        for copy in copies:
+            mirrored = "yes" if copy.mirrored else "no"
+            rows.append(["", *_cells(copy.shape), mirrored, f"×{copy.size_ratio:.3g}", f"{copy.gap:.2f}"])
+    if rows:
+        print_table(["group", "shape", "split", "mirrored", "size", "gap"], rows, 4)
+    straddling = sum(group.straddles for group in found.groups)
+    ending = f"; {straddling:,} straddle the test split, and come first" if straddling else ""
+    say(f"{len(found.groups):,} groups of copies, with {len(rows):,} shapes{ending}")
+
+
+def _results(one: Any) -> list[dict[str, Any]]:
+    return [asdict(hit.shape) | {"similarity": hit.similarity} for hit in one.hits]
+
+
+def _hit_cells(hit: Any) -> list[str]:
+    return [*_cells(hit.shape), hit.shape.label or "", f"{hit.similarity:.3f}"]
 
 
 def _cells(shape: Any) -> list[str]:

@@ -6,11 +6,11 @@ import click
 
 from pgitool.cli import choosing, options
 from pgitool.cli.output import print_json, say
-from pgitool.tools.show.settings import MAX_RATIO, MAX_SHAPES, VIEWS
+from pgitool.tools.show.settings import MAX_CLUSTERS, MAX_HITS, MAX_RATIO, MAX_SHAPES, VIEWS
 
 
 @click.command()
-@options.store
+@click.argument("store", metavar="[STORE|FILE]", required=False)
 @click.option("--view", type=click.Choice(list(VIEWS)), help="[default: pgi, or what --run was trained for]")
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="[default: <view>.png]")
 @choosing.shapes
@@ -21,21 +21,37 @@ from pgitool.tools.show.settings import MAX_RATIO, MAX_SHAPES, VIEWS
 )
 @options.pgi
 @click.option("--run", type=options.PATH, metavar="DIR", help="A segmenter's or an upsampler's run.")
+@options.own_model
 @click.option("--ratio", type=click.FloatRange(1, MAX_RATIO), help="For upsampling.  [default: 4]")
-@click.option("--overwrite", is_flag=True, help="Replace a file that pgitool did not draw.")
+@click.option(
+    "--query",
+    "queries",
+    multiple=True,
+    help="For neighbours: a file, a folder or a name. Repeat it for more.",
+)
+@click.option("--top", type=click.IntRange(1, MAX_HITS), help="Neighbours of each.  [default: 7]")
+@click.option("--vectors", metavar="NAME", help="For neighbours and the map.  [default: as `search`]")
+@click.option("--clusters", type=click.IntRange(1, MAX_CLUSTERS), help="On the map.  [default: the clearest]")
+@options.up
+@click.option("--columns", metavar="x,y,z,...", help="Names for the columns of a FILE that has none.")
+@click.option("--parts", metavar="NAME", help="Where a FILE's part labels are, as for `sample`.")
+@click.option("--overwrite", is_flag=True, help="Replace a file that is not as pgitool wrote it.")
 @options.seed
 @options.computing
 def show(store: str | None, as_json: bool, **rest: Any) -> None:
-    """Draw a sheet of a store's shapes to a PNG file.
+    """Draw a store's shapes, or one file, to a PNG file.
 
     \b
     pgi         each cloud, coloured by place in its image, beside that image
     parts       part labels; with --run, beside a segmenter's predictions
     upsampling  each cloud before and after
+    neighbours  each query beside the shapes nearest to it
+    map         the collection in clusters, which also go to a CSV for `sample --labels`
 
     \b
     Example:
-      pgitool show out.zarr
+      pgitool show scan.las
+      pgitool show out.zarr --view map
       pgitool show --view parts --class chair --run runs/seg-001
     """
     from pgitool.tools.show.show import show
@@ -43,5 +59,9 @@ def show(store: str | None, as_json: bool, **rest: Any) -> None:
     report = show(store, **rest)
     if as_json:
         print_json(vars(report))
-    else:
-        say(f"{report.file}: {len(report.shapes)} shapes")
+        return
+    say(f"{report.file}: {len(report.shapes)} {'shape' if len(report.shapes) == 1 else 'shapes'}")
+    if report.clusters:
+        say(
+            f"{report.clusters}: each shape's cluster; rename them, then give it to `pgitool sample --labels`"
+        )

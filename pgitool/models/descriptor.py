@@ -25,17 +25,30 @@ def descriptor_image(points: np.ndarray) -> np.ndarray:
     return np.concatenate([points.T[:, index], weights[None]], dtype=np.float32)
 
 
+class Linear(nn.Linear):
+    """On a CPU it infers as a 1×1 convolution of oneDNN, which is several times faster on narrow layers."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.training or not values.is_cpu or not torch.backends.mkldnn.is_available():
+            return super().forward(values)
+        image = values.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        image = torch.mkldnn_convolution(
+            image, self.weight[..., None, None], self.bias, (0, 0), (1, 1), (1, 1), 1
+        )
+        return image.permute(0, 2, 3, 1).reshape(*values.shape[:-1], -1)
+
+
 class PairStem(nn.Module):
     """Each anchor's view of the whole image: an edge convolution over all pixels, with pair invariants."""
 
     def __init__(self, width: int, pair_width: int) -> None:
         super().__init__()
         self.norm = nn.BatchNorm1d(PIXEL_FEATURES, affine=False)
-        self.pixel = nn.Sequential(nn.Linear(PIXEL_FEATURES, 96), nn.ReLU(), nn.Linear(96, 96), nn.ReLU())
-        self.start, self.end = nn.Linear(96, pair_width), nn.Linear(96, pair_width, bias=False)
-        self.pair = nn.Linear(PAIR_FEATURES, pair_width, bias=False)
-        self.edge = nn.Linear(pair_width, 2 * pair_width, bias=False)
-        self.merge = nn.Linear(2 * 96 + 3 * pair_width, width)
+        self.pixel = nn.Sequential(Linear(PIXEL_FEATURES, 96), nn.ReLU(), Linear(96, 96), nn.ReLU())
+        self.start, self.end = Linear(96, pair_width), Linear(96, pair_width, bias=False)
+        self.pair = Linear(PAIR_FEATURES, pair_width, bias=False)
+        self.edge = Linear(pair_width, 2 * pair_width, bias=False)
+        self.merge = Linear(2 * 96 + 3 * pair_width, width)
 
     def forward(self, pixels: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """Returns [B, A, width] features of the anchors, and [B, A, A, pair_width] of their pairs."""
@@ -52,10 +65,10 @@ class PairAttention(nn.Module):
 
     def __init__(self, width: int, pair_width: int) -> None:
         super().__init__()
-        self.attend = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width, bias=False))
-        self.output = nn.Linear(width + HEADS * pair_width, width, bias=False)
+        self.attend = nn.Sequential(nn.LayerNorm(width), Linear(width, 3 * width, bias=False))
+        self.output = Linear(width + HEADS * pair_width, width, bias=False)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
+            nn.LayerNorm(width), Linear(width, 2 * width), nn.GELU(), Linear(2 * width, width)
         )
 
     def forward(self, tokens: Tensor, pairs: Tensor, bias: Tensor) -> Tensor:
@@ -72,20 +85,18 @@ class Descriptor(nn.Module):
     The first `coarse` numbers are trained to say what kind of shape it is, and all together which one.
     """
 
-    replayable = True
-
     def __init__(
         self, width: int = 160, pair_width: int = 32, depth: int = 4, outputs: int = 256, coarse: int = 96
     ) -> None:
         super().__init__()
         self.parts = [coarse, outputs - coarse]
         self.invariants, self.stem = Invariants(), PairStem(width, pair_width)
-        self.bias = nn.Linear(pair_width, depth * HEADS, bias=False)
+        self.bias = Linear(pair_width, depth * HEADS, bias=False)
         self.blocks = nn.ModuleList(PairAttention(width, pair_width) for _ in range(depth))
-        self.norm, self.widen = nn.LayerNorm(width), nn.Linear(width, 2 * width, bias=False)
-        self.hidden = nn.Sequential(nn.BatchNorm1d(3 * width), nn.Linear(3 * width, 3 * width), nn.GELU())
+        self.norm, self.widen = nn.LayerNorm(width), Linear(width, 2 * width, bias=False)
+        self.hidden = nn.Sequential(nn.BatchNorm1d(3 * width), Linear(3 * width, 3 * width), nn.GELU())
         self.head = nn.Sequential(
-            nn.Linear(3 * width, outputs, bias=False), nn.BatchNorm1d(outputs, affine=False)
+            Linear(3 * width, outputs, bias=False), nn.BatchNorm1d(outputs, affine=False)
         )
 
     def forward(self, images: Tensor) -> Tensor:

@@ -37,7 +37,9 @@ Block = tuple[int, int, np.ndarray]
 
 
 @contextmanager
-def picture(file: Path, width: int, height: int, blocks: Iterable[Block] = ()) -> Iterator["Figure"]:
+def picture(
+    file: Path, width: int, height: int, blocks: Iterable[Block] = (), comment: str = ""
+) -> Iterator["Figure"]:
     """A figure over `blocks`, saved as a PNG afterwards. The user's matplotlibrc does not apply."""
     from matplotlib import style
     from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -57,16 +59,18 @@ def picture(file: Path, width: int, height: int, blocks: Iterable[Block] = ()) -
         figure.draw(renderer)
     png, about = BytesIO(), PngImagePlugin.PngInfo()
     about.add_text("Software", SIGNATURE)
+    if comment:
+        about.add_text("Comment", comment)
     Image.fromarray(pixels).convert("RGB").save(png, "PNG", pnginfo=about)
     write_whole(file, png.getvalue())
 
 
-def is_ours(file: Path) -> bool:
-    """Whether `picture` drew the file."""
+def comment_of(file: Path) -> str | None:
+    """The comment that `picture` gave the file, or None if it did not draw it."""
     from PIL import Image
 
     try:
         with Image.open(file) as image:
-            return image.info.get("Software") == SIGNATURE
+            return image.info.get("Comment", "") if image.info.get("Software") == SIGNATURE else None
     except (OSError, ValueError, Image.DecompressionBombError):
-        return False
+        return None

@@ -47,9 +47,9 @@ class Sheet:
     key: np.ndarray | None = None  # a small image beside the title
 
 
-def save_sheet(sheet: Sheet, file: Path) -> None:
+def save_sheet(sheet: Sheet, file: Path, comment: str = "") -> None:
     page = _Page(sheet)
-    with picture(file, page.width, page.height, page.blocks) as figure:
+    with picture(file, page.width, page.height, page.blocks, comment) as figure:
         for x, y, text, size, colour in page.texts:
             font = page.lettering.font(size)
             figure.text(x / page.width, 1 - y / page.height, text, fontproperties=font, color=colour)
@@ -62,12 +62,13 @@ class _Page:
         texts = [sheet.title, sheet.note]
         for cell in sheet.cells:
             texts += [cell.title, cell.name, *(name for name, _ in cell.legend)]
+            texts += [panel.caption for panel in cell.panels]
         self.lettering = Lettering(texts)
         self.blocks: list[Block] = []
         self.texts: list[tuple[float, float, str, int, str]] = []
 
         room, count = max(cell.width for cell in sheet.cells), len(sheet.cells)
-        most = max(WIDTH // (room + GUTTER), round(math.sqrt(count / 2)))
+        most = max(WIDTH // (room + GUTTER), round(math.sqrt(count * min(0.5, 250 / room))), 1)
         columns = math.ceil(
             count / math.ceil(count / most)
         )  # so that the last row is no emptier than need be
@@ -101,8 +102,9 @@ class _Page:
         for panel in cell.panels:
             height, width, _ = panel.pixels.shape
             self.blocks.append((x, top + TITLE + (tallest - height) // 2, panel.pixels))
-            indent = (width - self.lettering.width(panel.caption, SMALL)) / 2
-            self._write(x + indent, bottom - 6, panel.caption, SMALL, FAINT, width)
+            caption = self.lettering.fit(panel.caption, SMALL, width, keep_end=True)
+            indent = (width - self.lettering.width(caption, SMALL)) / 2
+            self.texts.append((x + indent, bottom - 6, caption, SMALL, FAINT))
             x += width + GAP
         return self._legend(cell.legend, left, bottom, room) if cell.legend else bottom
 

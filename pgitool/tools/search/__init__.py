@@ -1,1 +1,1 @@
-"""Shape search on cached PE-Net vectors."""
+"""Shape search on a store's vectors."""

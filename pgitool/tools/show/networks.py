@@ -9,6 +9,7 @@ from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Labels
 from pgitool.io.problems import blaming
 from pgitool.io.write_parts import part_colours
+from pgitool.models.registry import ModelLike
 from pgitool.pictures.clouds import Camera, draw_cloud
 from pgitool.pictures.images import height_colours
 from pgitool.pictures.sheet import Cell, Panel, Sheet
@@ -32,15 +33,15 @@ def rows_known_to(store: Store, rows: np.ndarray, run: Run) -> np.ndarray:
     rows = rows[known_categories(store, rows, run.settings["parts"])]
     if not len(rows):
         known = ", ".join(run.settings["parts"])
-        raise PgiError(f"{run.folder} knows the category of none of these shapes; it knows: {known}")
+        raise PgiError(f"{run.folder} knows the category of none of these shapes", f"it knows: {known}")
     return rows
 
 
 @torch.no_grad()
 def prediction_sheet(
-    store: Store, rows: np.ndarray, run: Run, workers: int | None, device: str | None
+    store: Store, rows: np.ndarray, run: Run, model: ModelLike, workers: int | None, device: str | None
 ) -> Sheet:
-    segmenter = Segmenter(run, None, device, store)
+    segmenter = Segmenter(run, model, device, store)
     parts = parts_in(store, rows, segmenter.parts)
     dataset, cells = ShapeDataset(LabelledPoints(store, parts, segmenter.settings, None), rows), []
     for item, shape in enumerate(shapes_in_order(store, rows, None)):

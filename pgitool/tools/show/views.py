@@ -17,19 +17,23 @@ from pgitool.store.store import Store
 
 CLOUD, IMAGE = 250, 170  # pixels a side
 KEY = 44
+PGI_NOTE = "The image has xyz as RGB. Left of it, each point has the colour of its place in the image."
 
 
 def pgi_sheet(store: Store, rows: np.ndarray, pgi: str | None) -> Sheet:
     pgi, cells = _encoding(store, pgi), []
     for shape in shapes_in_order(store, rows, pgi):
-        points, index = upright(shape), _index(shape)
-        cloud = draw_cloud(points, place_colours(index, len(points)), CLOUD)
-        image = draw_image(xyz_colours(points)[index], IMAGE)
-        cells.append(Cell(*titles(store, shape), [Panel(cloud), Panel(image)]))
-    note = "Left: each point has the colour of its place in the image. Right: the image, with xyz as RGB."
+        cells.append(Cell(*titles(store, shape), pgi_panels(upright(shape), shape.arrays.get("index"))))
+    note = PGI_NOTE
     if pgi is not None and store.encoding(pgi).resample != "lossless":
         note += " Grey points have no pixel."
     return Sheet(f"Clouds and their images ({pgi or 'direct'})", note, cells, pixel_colours(KEY))
+
+
+def pgi_panels(points: np.ndarray, index: np.ndarray | None = None) -> list[Panel]:
+    index = grid_layout(points) if index is None else index
+    cloud = draw_cloud(points, place_colours(index, len(points)), CLOUD)
+    return [Panel(cloud), Panel(draw_image(xyz_colours(points)[index], IMAGE))]
 
 
 def parts_sheet(store: Store, rows: np.ndarray, pgi: str | None) -> Sheet:
