@@ -153,6 +153,7 @@ def test_labels_as_spreadsheets_save_them(content, saved):
         ("a,chair\na,bed\n", "line 2 gives 'a' a second class"),
         ("name,label\na,train\nb,test\n", "only splits in its column of classes"),
         ("name,kind\na,bed\n", "no column of classes or splits"),
+        ("name,class,usage\na,x,train\nb,x,tset\n", "line 3 has the split 'tset'"),
         ("a,chair\nb\n", "line 2 lacks"),
         ("name,class\n", "no rows"),
         ("é,chair".encode("latin-1"), "UTF-8"),
@@ -190,6 +191,7 @@ def test_labels_may_name_folders(tmp_path, saved):
         ("a,train,test\nb,train,train\nc,train,\n", [("train", "test"), ("train", "train"), ("train", None)]),
         ("a,train\nb,test\nc,val\n", [(None, "train"), (None, "test"), (None, "val")]),
         ("id,label,is_test\na,x,0\nb,x,1\nc,y,FALSE\n", [("x", "train"), ("x", "test"), ("y", "train")]),
+        ("id,label,train\na,x,1\nb,x,0\nc,y,1\n", [("x", "train"), ("x", "test"), ("y", "train")]),
         ("a,x,\nb,x,test\nc,y,\n", [("x", "train"), ("x", "test"), ("y", "train")]),
     ],
 )

@@ -194,6 +194,7 @@ def test_files_that_only_mention_splits_are_left_alone(source):
         },
         "labels/test_1.txt": "1\n0\n",
         "train.pkl": "x",
+        "val.json": [{}],
         "../train.txt": "other_1\nother_2\nother_3\nb1",
     }
     assert set(splits(source(files, [*SHAPES, "bed/1.off", "bed/test_1.off"])).values()) == {None}

@@ -143,7 +143,7 @@ def _json_tables(value: Any, split: str | None, hints: Sequence[str], names: Nam
         yield Table([cells for cells in rows if any(cells)], split, None, hints)
         keys = tuple(dict.fromkeys(key for record in records[:_SAMPLE] for key in record))
         rows = [tuple(_text(record.get(key)) for key in keys) for record in records]
-        yield Table(rows, split, header_of(keys), hints)
+        yield Table([cells for cells in rows if any(cells)], split, header_of(keys), hints)
 
 
 def _holds_rows(key: str, item: Any) -> bool:

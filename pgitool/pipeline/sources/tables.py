@@ -105,9 +105,10 @@ def header_of(cells: Cells) -> Header | None:
     plain = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     name, label = (next((plain.index(w) for w in words if w in plain), None) for words in (_NAMES, _CLASSES))
     split = next((at for at, word in enumerate(plain) if _is_split_heading(word)), None)
-    flags = [
-        (at, found) for at, word in enumerate(plain) if word[:2] == "is" and (found := split_named(word[2:]))
-    ]
+    # A bare `train` is a heading only among others, as it is also what a row may say.
+    prefix = "(?:is|in)?" if name is not None and label is not None else "is"
+    found = (re.fullmatch(f"{prefix}(.+)", word) for word in plain)
+    flags = [(at, flag) for at, word in enumerate(found) if word and (flag := split_named(word[1]))]
     header = Header(name, label, *flags[0]) if split is None and flags else Header(name, label, split)
     if name is None and not all(re.match(r"[^\W\d][^\d/\\]*$|$", cell) for cell in cells[:1]):
         return None  # Its first cell is like a shape's name.
@@ -128,15 +129,16 @@ def find_header(rows: Sequence[Cells]) -> tuple[int, Header | None]:
         if header and (header.name is not None or (number == 0 and len(cells) > 1) or header.split):
             if header.split is None:
                 taken = (header.name or 0, header.label)
-                header = header._replace(split=split_column(rows[number + 1 :], taken))
+                header = header._replace(split=split_column(rows[number + 1 :], taken, share=0.5))
             return number + 1, header
     return next((number for number, cells in enumerate(rows[:_TITLE_LINES]) if any(cells[1:])), 0), None
 
 
-def split_column(rows: Sequence[Cells], taken: Sequence[int | None] = ()) -> int | None:
-    """The last column that holds nothing but splits."""
+def split_column(rows: Sequence[Cells], taken: Sequence[int | None] = (), share: float = 1) -> int | None:
+    """The last column of which this share of the values are splits."""
     for column in reversed(range(max(map(len, rows[:_SAMPLE]), default=0))):
-        words = (word for cells in rows if (word := cell(cells, column)))
-        if column not in taken and split_named(next(words, "")) and all(map(split_named, words)):
+        words = [] if column in taken else [word for cells in rows if (word := cell(cells, column))]
+        splits = sum(map(bool, map(split_named, words))) if any(map(split_named, words[:_SAMPLE])) else 0
+        if splits and splits >= share * len(words):
             return column
     return None
