@@ -131,7 +131,8 @@ def colors_of(columns: Fields) -> tuple[np.ndarray | None, Fields]:
     if (colors := color_bytes(given)) is None:
         return None, columns
     rest = _without(columns, roles.colors)
-    if given.dtype == np.uint16 and (colors * np.uint16(257) != given).any():
+    deep = given.dtype == np.uint16 or (given.dtype != np.uint8 and given.max() > 255)
+    if deep and (colors * np.uint16(257) != given).any():
         rest = dict(zip(DEEP_COLORS, given.T, strict=True)) | rest
     return colors, rest
 

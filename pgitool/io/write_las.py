@@ -104,7 +104,7 @@ def _columns(cloud: Cloud) -> Fields:
             given = np.stack([fields.pop(name) for name in DEEP_COLORS], axis=1)
             narrowed = color_bytes(given)
             if narrowed is not None and np.abs(narrowed.astype(np.int16) - cloud.colors).max() <= 1:
-                deep = given
+                deep = given.astype(np.uint16)
         own |= dict(zip(COLORS, deep.T, strict=True))
     if cloud.normals is not None:
         own |= dict(zip(("NormalX", "NormalY", "NormalZ"), cloud.normals.T, strict=True))

@@ -147,6 +147,12 @@ def test_las_comes_out_as_it_went_in(point_format, version, factor, suffix, save
     assert write_cloud("out.ply", cloud) == ["the coordinate system"]
 
 
+def test_colours_of_16_bits_pass_from_text_to_las(read):
+    deep = COLORS.astype(int) * 256 + 7
+    write_cloud("a.las", read("a.csv", "x,y,z,r,g,b\n" + lines(np.c_[POINTS, deep], ",")))
+    np.testing.assert_array_equal(laspy.read("a.las").green, deep[:, 1])
+
+
 def test_las_makes_room_for_what_its_header_lacks(read):
     cloud = read("in.las", survey(point_format=1))
     assert cloud.colors is None
