@@ -4,7 +4,17 @@ from pathlib import Path
 
 import click
 
-QUICK = ("sampling", "encoding", "serving", "upsampling", "reading", "strays", "prediction")
+QUICK = (
+    "sampling",
+    "encoding",
+    "serving",
+    "upsampling",
+    "reading",
+    "fields",
+    "strays",
+    "copies",
+    "prediction",
+)
 SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale", "many", "cluster")
 SLOW += ("streaming", "gpu", "baselines", "startup", "timings")
 

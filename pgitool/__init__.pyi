@@ -16,6 +16,7 @@ from .geometry.sampling import sample_shape as sample_shape
 from .geometry.shapes import Cloud as Cloud
 from .geometry.shapes import Mesh as Mesh
 from .io.formats import register_format as register_format
+from .io.options import ReadOptions as ReadOptions
 from .io.read import read_shape as read_shape
 from .io.write import write_cloud as write_cloud
 from .json_schemas import schema as schema
@@ -43,5 +44,7 @@ from .tools.export.export import export as export
 from .tools.export.onnx import export_onnx as export_onnx
 from .tools.info import info as info
 from .tools.search.duplicates import find_duplicates as find_duplicates
+from .tools.search.duplicates import group_duplicates as group_duplicates
 from .tools.search.nearest import search as search
+from .tools.search.nearest import search_many as search_many
 from .tools.show.show import show as show
