@@ -8,7 +8,6 @@ from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.files import file_bytes
 from pgitool.io.finish import finish
-from pgitool.io.formats import READERS as READERS
 from pgitool.io.formats import Format, find_format, known_suffixes
 from pgitool.io.formats.scene import Scene, find_scene
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions

@@ -1,8 +1,10 @@
 """Scanners' formats, and those that libraries read for us."""
 
 import gzip
+import io
 import os
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import library_samples as samples
@@ -82,6 +84,11 @@ def test_e57_colours_follow_their_limits(read):
     )
 
 
+def test_e57_xml_may_not_name_other_documents(refusal):
+    data = samples.CLOUDS["scan.e57"].replace(b'<?xml version="1.0"', b"<!DOCTYPE e57Root> ")
+    assert "other documents" in refusal("a.e57", data)
+
+
 def test_ptx_scans_are_posed_without_their_missing_returns(read, refusal):
     rows = np.c_[POINTS, np.arange(40) / 40, COLORS]
     first = samples.ptx([[0, 0, 0, 0.5], *rows], POSE)
@@ -144,8 +151,25 @@ def test_3mf_places_every_instance_of_an_instance(read, refusal):
     mesh = read("a.3mf", samples.threemf("".join(_components(at, 6) for at in (2, 3, 4)), mirrored))
     assert (area(mesh), volume(mesh)) == pytest.approx((6**3 * AREA, 6**3 * VOLUME))
     assert mesh.vertices.min(axis=0).tolist() == [-3, 0, 0]
+    assert area(read("a.3mf", samples.threemf(build='<item objectid="1" partnumber="a"/>' * 2))) == 2 * AREA
+    assert "does not hold" in refusal(
+        "a.3mf", samples.threemf(build='<item objectid="1"/><item objectid="2"/>')
+    )
     endless = samples.threemf("".join(_components(at, 10) for at in range(2, 20)), '<item objectid="19"/>')
     assert "limit" in refusal("a.3mf", endless)
+
+
+def test_3mf_objects_in_other_parts_have_their_own_numbers(read):
+    """As Bambu Studio and OrcaSlicer save them."""
+    production = 'xmlns:p="http://schemas.microsoft.com/3dmanufacturing/production/2015/06"'
+    component = f'<component {production} p:path="/3D/b.model" objectid="1"/>'
+    link = f'<object id="2"><components>{component}</components></object>'
+    files = {
+        "3D/3dmodel.model": samples.threemf(link, '<item objectid="1"/><item objectid="2"/>'),
+        "3D/b.model": samples.threemf(build="", vertices=2 * VERTICES),
+    }
+    parts = {name: zipfile.ZipFile(io.BytesIO(data)).read("3D/3dmodel.model") for name, data in files.items()}
+    assert area(read("a.3mf", samples.zipped(parts))) == pytest.approx(5 * AREA)
 
 
 def test_collada_scenes(read, refusal, saved):

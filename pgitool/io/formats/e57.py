@@ -1,12 +1,15 @@
 """E57: every scan of the file, moved by its pose, through libE57Format as pye57 wraps it."""
 
 import os
+import re
+import struct
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Shape
 from pgitool.io.assembly import Scan, joined_scans
 from pgitool.io.files import on_disk
@@ -18,12 +21,14 @@ _CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
 _COLORS = ("colorRed", "colorGreen", "colorBlue")
 _NORMALS = ("nor:normalX", "nor:normalY", "nor:normalZ")
+_PAGE, _CHECKSUM = 1024, 4  # bytes
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     from pye57 import libe57
 
     with on_disk(path, data) as file, decoding("E57"), np.errstate(all="ignore"):
+        _refuse_links(data)
         image = libe57.ImageFile(os.fsencode(file), "r")
         try:
             listed = image.root()["data3D"]
@@ -35,6 +40,15 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
             return joined_scans([_scan(image, node) for node in nodes if node["points"].childCount()])
         finally:
             image.close()
+
+
+def _refuse_links(data: bytes) -> None:
+    """The library's XML parser would fetch whatever a document type or a schema's location names."""
+    start, length = struct.unpack_from("<QQ", data, 24)
+    pages = range(start - start % _PAGE, min(len(data), start + 2 * length + _PAGE), _PAGE)
+    text = b"".join(data[max(at, start) : at + _PAGE - _CHECKSUM] for at in pages)[:length]
+    if re.search(rb"<!DOCTYPE|[sS]chemaLocation\s*=", text.replace(b"\0", b"")):
+        raise ShapeError("has XML that refers to other documents", "export it again")
 
 
 def _scan(image: Any, node: Any) -> Scan:

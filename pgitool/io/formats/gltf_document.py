@@ -111,7 +111,7 @@ class Document:
             rows = self._view(places, sparse["count"], 1, np.dtype(_COMPONENTS[places["componentType"]]))
             values = values.copy()
             values[rows[:, 0]] = self._view(sparse["values"], sparse["count"], width, dtype)
-        if accessor.get("normalized") and dtype.kind != "f":
+        if accessor.get("normalized") and "f" not in (dtype.kind, values.dtype.kind):
             return np.maximum(values / np.iinfo(dtype).max, -1)
         return values
 

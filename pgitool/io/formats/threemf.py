@@ -16,6 +16,7 @@ from pgitool.io.checks import checked_indices
 from pgitool.io.isolated import isolated
 from pgitool.io.limits import check_limit
 from pgitool.io.options import ReadOptions
+from pgitool.io.problems import damaged
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
@@ -24,25 +25,47 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
         return joined_pieces(pieces)
 
 
-def _pieces(data: bytes) -> list[Piece]:
+def _scene(data: bytes) -> dict[str, Any]:
+    """trimesh's reading, with every instance. Patching it harms nothing else in the parser's own process."""
     import networkx
-    from trimesh import graph
-    from trimesh.exchange.threemf import load_3MF
+    from trimesh import graph, util
+    from trimesh.exchange import threemf
 
-    walk = graph.multigraph_paths
+    walk, add_edge, paths = graph.multigraph_paths, networkx.MultiDiGraph.add_edge, []
+
+    def add_unnamed(self: Any, start: Any, end: Any, key: object = None, **values: Any) -> Any:
+        """Items that share a part number would replace each other."""
+        return add_edge(self, start, end, **values)
 
     def walk_all(G: Any, source: str) -> Any:
-        """trimesh's own limit on its steps silently leaves out instances of instances."""
+        """The default limit on steps leaves out instances of instances."""
         visits = Counter([source])
         for node in networkx.topological_sort(G):
             for _, child in G.out_edges(node):
                 visits[child] += visits[node]
         check_limit(visits.total(), MAX_PLACEMENTS, "placed objects")
-        return walk(G, source, cutoff=visits.total() + 1)
+        paths.extend(walk(G, source, cutoff=visits.total() + 1))
+        return paths
 
+    def name_quickly(start: str, contains: Any, counts: Any = None) -> str:
+        """Without counts, naming instances takes quadratic time."""
+        return util.unique_name(start, contains, shared_counts if counts is None else counts)
+
+    shared_counts: dict[str, int] = {}
+    with (
+        patch.object(threemf, "unique_name", name_quickly),
+        patch.object(graph, "multigraph_paths", walk_all),
+        patch.object(networkx.MultiDiGraph, "add_edge", add_unnamed),
+    ):
+        scene = threemf.load_3MF(io.BytesIO(data))
+    if len(scene["graph"]) < len(paths):
+        raise damaged("places an object that it does not hold")
+    return scene
+
+
+def _pieces(data: bytes) -> list[Piece]:
     check_members(zipfile.ZipFile(io.BytesIO(data)), len(data))
-    with patch.object(graph, "multigraph_paths", walk_all):
-        scene = load_3MF(io.BytesIO(data))
+    scene = _scene(data)
     places: dict[str, list[np.ndarray]] = {}
     for item in scene["graph"]:
         places.setdefault(item["geometry"], []).append(item["matrix"])
