@@ -51,7 +51,7 @@ def _scene(data: bytes) -> dict[str, Any]:
         """Without counts, naming instances takes quadratic time."""
         return util.unique_name(start, contains, shared_counts if counts is None else counts)
 
-    shared_counts: dict[str, int] = {}
+    shared_counts: dict[str | None, int] = {}
     with (
         patch.object(threemf, "unique_name", name_quickly),
         patch.object(graph, "multigraph_paths", walk_all),
