@@ -165,12 +165,3 @@ def side_by_side() -> AbstractContextManager[object]:
     from pgitool.devices import torch_threads
 
     return torch_threads(1)
-
-
-def load_encoder(mode: str) -> Any:
-    """For callers that have yet to move to `Encoder`."""
-    from types import SimpleNamespace
-
-    found = load_mode(mode)
-    former = {"SHIPPED": None, **vars(found), "prepared": lambda *given: nullcontext(found.prepared(*given))}
-    return SimpleNamespace(**former)
