@@ -15,16 +15,19 @@ from pgitool.geometry.jit import inner, kernel
 
 MOST_POINTS = 4096  # of a cloud that are used; a power of two
 JUDGED = 1024  # points of each cloud that are measured against all of the other's
-GAP_SHARE, SURFACE_SHARE = 0.99, 0.95  # of the points, which must pass the two tests
-SURFACE_FACTOR, SURFACE_SLACK = 1.2, 0.005  # times a cloud's own roughness, and in RMS radii
+# Distances are tested at these quantiles: to the other's points, to its surface, and to its surface again.
+# The second finds a small feature that differs, and the third a small change of proportions.
+SHARES = 0.99, 0.99, 0.75
+SURFACE_FACTOR, SURFACE_SLACK = 1.1, np.array([0.007, 0.005])  # times a cloud's own, and in RMS radii
 # Each of the next two is for evenly spread points, then for random ones.
 MOST_GAP = 1.1, 1.25  # two samplings of one surface lie about 0.8 and 1 apart
 SPREAD_SLACK = np.array([0.03, 0.12])  # between their spreads along an axis, as a share
 FLAT = 0.002  # a spread that rounding could give
-HOPELESS = 0.3  # share of points left over; a wrong choice among near symmetries leaves fewer
+HOPELESS = 0.45  # share of points beyond the third limit; a wrong choice among near symmetries leaves fewer
+DOUBTFUL = 0.05  # share of a few points left over, at which the rest need not be measured
 PROBES, FITTED, ITERATIONS, ATTEMPTS = 32, 128, 8, 8
 NEIGHBOURS = 4
-RADIUS, SPACING, ROUGHNESS, UNEVEN, SPREADS, FACTS = 0, 1, 2, 3, slice(4, 7), 7  # places in `Framed.facts`
+RADIUS, UNEVEN, OWN, SPREADS, FACTS = 0, 1, slice(2, 5), slice(5, 8), 8  # places in `Framed.facts`
 
 
 class Framed(NamedTuple):
@@ -51,17 +54,16 @@ def framed(points: np.ndarray, normals: np.ndarray | None = None) -> Framed:
     if normals is not None:
         planes[3:] = (normals[:MOST_POINTS] @ axes).T
     rows = np.arange(min(len(centred), JUDGED))
-    held = rows[: len(rows) // 4]  # an estimated normal's plane passes through the points that it came from
-    rest = planes[:, len(held) :].copy()
-    _fill_normals(rest)
-    _fill_normals(planes)
-    roughness = _quantile(_distances(planes, held, np.eye(4), rest, False)[1], SURFACE_SHARE)
-    apart = _distances(planes, rows, np.eye(4), planes, True)[0]
-    spacing = max(_quantile(apart, GAP_SHARE), 1e-6)
-    uneven = _quantile(apart, 0.1) < 0.4 * spacing
-    return Framed(
-        planes, np.array([radius, spacing, roughness, uneven, *np.sqrt(variances.clip(0)) / radius])
-    )
+    apart, off = _distances(planes, rows, np.eye(4), planes, True)
+    if not planes[3:].any():  # an estimated tangent plane must not be judged by the points that it came from
+        held = rows[: len(rows) // 3]
+        rest = planes[:, len(held) :].copy()
+        _fill_normals(rest)
+        _fill_normals(planes)
+        off = _distances(planes, held, np.eye(4), rest, False)[1]
+    own = np.maximum(_tested(apart, off), 1e-6)
+    uneven = _quantile(apart, 0.1) < 0.4 * own[0]
+    return Framed(planes, np.array([radius, uneven, *own, *np.sqrt(variances.clip(0)) / radius]))
 
 
 def may_match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -79,16 +81,17 @@ def match(first: Framed, second: Framed) -> Match | None:
     (rotations, squares), uneven = _rotations(), int(facts[UNEVEN])
     changes = np.abs(np.sqrt(squares @ own**2).reshape(-1, 3) - own)
     rotations = rotations[np.maximum.reduce(changes.T.copy()) < 0.5 * SPREAD_SLACK[uneven]].reshape(-1, 3, 3)
-    limits = MOST_GAP[uneven] * facts[SPACING], SURFACE_FACTOR * facts[ROUGHNESS] + SURFACE_SLACK
+    spacing, roughness = facts[OWN][0], facts[OWN][1:]
+    limits = np.array([MOST_GAP[uneven] * spacing, *(SURFACE_FACTOR * roughness + SURFACE_SLACK)])
     for mirrored in (False, True):
         if found := _fit(first.planes, second.planes, -rotations if mirrored else rotations, limits):
             size_ratio = second.facts[RADIUS] / first.facts[RADIUS] / found[1]
-            return Match(float(found[0] / facts[SPACING]), float(size_ratio), mirrored)
+            return Match(float(found[0] / spacing), float(size_ratio), mirrored)
     return None
 
 
 def _fit(
-    first: np.ndarray, second: np.ndarray, rotations: np.ndarray, limits: tuple[float, float]
+    first: np.ndarray, second: np.ndarray, rotations: np.ndarray, limits: np.ndarray
 ) -> tuple[float, float] | None:
     """The distance and the scale of a motion, near one of `rotations`, that lays `second` on `first`."""
     rows, others = (np.arange(min(planes.shape[1], JUDGED)) for planes in (second, first))
@@ -97,27 +100,26 @@ def _fit(
         if not len(rotations):
             break
         rotation = rotations[_best_rotation(second, probes, rotations, first)]
-        motion = _refined(second, rows[:FITTED], rotation, first, limits[1])
+        motion = _refined(second, rows[:FITTED], rotation, first, limits[2])
         for some in rows[-FITTED:], rows:  # most wrong fits show on a few points
             apart, off = _distances(second, some, motion, first, False)
-            excess = np.maximum(apart / limits[0], off / limits[1])
-            if (failed := np.count_nonzero(excess > 1) / len(some)) > HOPELESS:
+            if np.count_nonzero(off > limits[2]) > HOPELESS * len(some):
                 return None
-            if failed > 2.5 * (1 - SURFACE_SHARE):
+            excess = np.maximum(apart / limits[0], off / limits[1])
+            if np.count_nonzero(excess > 1) > DOUBTFUL * len(some):
                 break
         else:
-            if (there := _within(apart, off, limits)) is not None:
-                back = _within(*_distances(first, others, np.linalg.inv(motion), second, False), limits)
-                if back is not None:
-                    return max(there, back), float(np.linalg.norm(motion[0, :3]))
+            if ((there := _tested(apart, off)) <= limits).all():
+                back = _tested(*_distances(first, others, np.linalg.inv(motion), second, False))
+                if (back <= limits).all():
+                    return max(there[0], back[0]), float(np.linalg.norm(motion[0, :3]))
         probes = np.concatenate([some[np.argsort(-excess)[: PROBES // 2]], probes])
         rotations = rotations[rotations.reshape(-1, 9) @ rotation.ravel() < 1 + 2 * np.cos(np.radians(20))]
     return None
 
 
-def _within(apart: np.ndarray, off: np.ndarray, limits: tuple[float, float]) -> float | None:
-    distance = _quantile(apart, GAP_SHARE)
-    return distance if distance <= limits[0] and _quantile(off, SURFACE_SHARE) <= limits[1] else None
+def _tested(apart: np.ndarray, off: np.ndarray) -> np.ndarray:
+    return np.array([_quantile(*pair) for pair in zip((apart, off, off), SHARES, strict=True)])
 
 
 def _quantile(values: np.ndarray, share: float) -> float:
@@ -247,7 +249,7 @@ def _refined(
     system = np.empty((7, 8))
     for iteration in range(ITERATIONS):
         system[:] = 0
-        reach = max(noise, 0.1 * 0.5**iteration)
+        reach, pull = max(noise, 0.1 * 0.5**iteration), 0.03 * 0.6**iteration
         for at in rows:
             x, y, z = _moved(source, at, motion)
             _near(target, x, y, z, -1, near)
@@ -259,10 +261,10 @@ def _refined(
             nx, ny, nz = np.float64(target[3, row]), np.float64(target[4, row]), np.float64(target[5, row])
             _observe(system, x, y, z, nx, ny, nz, off, 1 / (1 + (off / reach) ** 2))
             # A weak pull to the point itself settles what planes leave free, such as a sheet's sliding.
-            _observe(system, x, y, z, 1.0, 0.0, 0.0, x - target[0, row], 0.02)
-            _observe(system, x, y, z, 0.0, 1.0, 0.0, y - target[1, row], 0.02)
-            _observe(system, x, y, z, 0.0, 0.0, 1.0, z - target[2, row], 0.02)
-        if _step(system, motion) < 0.1 * noise:
+            _observe(system, x, y, z, 1.0, 0.0, 0.0, x - target[0, row], pull)
+            _observe(system, x, y, z, 0.0, 1.0, 0.0, y - target[1, row], pull)
+            _observe(system, x, y, z, 0.0, 0.0, 1.0, z - target[2, row], pull)
+        if _step(system, motion) < 0.1 * noise and iteration > 1:
             break
     return motion
 

@@ -1,6 +1,7 @@
 """A store's shapes, ready to be searched."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,7 +39,12 @@ class Library:
     ) -> None:
         self.store, self.name = store, store.choose_embedding(name)
         self.device, self.progress = device, progress
-        self.rows = np.flatnonzero(store.good)
+        self._folder = store.path / "embeddings" / self.name / "search"
+        if len(store) >= indexes.EXACT_BELOW:  # a large index loads while the names are read
+            reader = ThreadPoolExecutor(1)
+            self._kept = reader.submit(read_bytes, self._folder)
+            reader.shutdown(wait=False)
+        self.rows = np.flatnonzero(store.column("digest"))  # of the good shapes
         if store.sampling.draws > 1:
             self.rows = self.rows[store.column("draw")[self.rows] == 0]
         if len(self.rows) < 2:
@@ -74,9 +80,9 @@ class Library:
 
     def _inverted(self) -> indexes.InvertedIndex:
         """It is kept beside its vectors, after a hash of the points that they were made from."""
-        folder, index = self.store.path / "embeddings" / self.name / "search", None
         key = hashlib.sha256(INDEX_FORMAT + self.store.column("digest")[self.rows].tobytes()).digest()
-        kept = read_bytes(folder)
+        kept, index = self._kept.result(), None
+        del self._kept
         if kept is not None and kept.startswith(key):
             with suppress(RuntimeError):  # written by a faiss that this one cannot read
                 index = indexes.InvertedIndex.from_bytes(kept, len(key))
@@ -85,7 +91,7 @@ class Library:
                 index = indexes.InvertedIndex.build(len(self.rows), self.vectors, advance)
             try:
                 with lock(self.store.path):
-                    write_bytes(folder, key + index.to_bytes())
+                    write_bytes(self._folder, key + index.to_bytes())
             except (OSError, PgiError) as error:
                 log.warning("The index was not kept for the next search: %s", error)
         if self.device != "cpu":
