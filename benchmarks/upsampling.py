@@ -19,10 +19,10 @@ from pgitool.geometry.distances import point_to_surface
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.triangles import TriangleTree
-from pgitool.io.write import write_cloud
 from pgitool.tasks.pu.models import load_upsampler
 from pgitool.tasks.pu.scores import score_cloud
 from pgitool.tasks.pu.upsample import upsample_cloud
+from pgitool.writers.cloud import write_cloud
 
 TARGETS = {
     "input-poisson": {"p2f": 0.93, "cd": 0.230, "hd": 1.7},

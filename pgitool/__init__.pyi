@@ -18,7 +18,6 @@ from .geometry.shapes import Mesh as Mesh
 from .io.formats import register_format as register_format
 from .io.options import ReadOptions as ReadOptions
 from .io.read import read_shape as read_shape
-from .io.write import write_cloud as write_cloud
 from .json_schemas import schema as schema
 from .models.registry import register_model as register_model
 from .pipeline.encode import encode as encode
@@ -48,3 +47,4 @@ from .tools.search.duplicates import group_duplicates as group_duplicates
 from .tools.search.nearest import search as search
 from .tools.search.nearest import search_many as search_many
 from .tools.show.show import show as show
+from .writers.cloud import write_cloud as write_cloud

@@ -12,9 +12,9 @@ from toys import toy, write_mesh
 
 import pgitool
 from pgitool import PgiError
-from pgitool.io.output_folder import RECORD
 from pgitool.store.store import Store
 from pgitool.tools.export.names import safe_stem
+from pgitool.writers.output_folder import RECORD
 
 FAR = np.array([500_000.0, 5_000_000.0, 300.0])
 

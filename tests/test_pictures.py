@@ -13,8 +13,6 @@ from toys import toy, write_mesh
 import pgitool
 from pgitool import PgiError
 from pgitool.data.selection import select_rows
-from pgitool.io.write_csv import write_csv
-from pgitool.io.write_parts import part_colours
 from pgitool.pictures import clouds
 from pgitool.pictures.confusion import RIGHT, WRONG, save_confusion
 from pgitool.pictures.curves import _panels, save_curves
@@ -22,6 +20,8 @@ from pgitool.pictures.images import LOST, draw_image, pixel_colours, place_colou
 from pgitool.pictures.sheet import LEGEND_LINES, Cell, Panel, Sheet, _Page, save_sheet
 from pgitool.pictures.text import Lettering
 from pgitool.tools.search import clusters
+from pgitool.writers.csv import write_csv
+from pgitool.writers.parts import part_colours
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 AWKWARD = ["$x^$", "=1+1", "_hidden", "стул", "椅子", "two\nlines"]
@@ -149,7 +149,7 @@ def test_eval_saves_its_confusion_matrix_if_it_can(store, command, monkeypatch):
     def refuse(path, data):  # root may write to any folder
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr("pgitool.io.write_csv.write_whole", refuse)
+    monkeypatch.setattr("pgitool.writers.csv.write_whole", refuse)
     again = command("eval", "cls", "--json")
     assert json.loads(again.stdout) == result | {"confusion": None} and "Read-only" in again.stderr
 

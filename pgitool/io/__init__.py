@@ -1,1 +1,1 @@
-"""Shape files and the folders that hold them."""
+"""Reading the files that hold shapes."""

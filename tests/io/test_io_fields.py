@@ -17,8 +17,8 @@ from pgitool.geometry.patches import link_points
 from pgitool.geometry.shapes import Cloud, Labels, Mesh
 from pgitool.io.options import ReadOptions
 from pgitool.io.read import read_shape
-from pgitool.io.write import WRITERS, write_cloud
-from pgitool.io.write_parts import write_coloured
+from pgitool.writers.cloud import WRITERS, write_cloud
+from pgitool.writers.parts import write_coloured
 
 ROW = np.arange(40)
 FIELDS = {

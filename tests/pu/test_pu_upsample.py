@@ -17,9 +17,9 @@ from pgitool.geometry.distances import point_to_surface, unevenness
 from pgitool.geometry.neighbours import nearest, nearest_other
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.triangles import TriangleTree
-from pgitool.io.write import write_cloud
 from pgitool.tasks.pu.baselines import baselines
 from pgitool.tasks.pu.upsample import upsample, upsample_cloud
+from pgitool.writers.cloud import write_cloud
 
 
 @pytest.mark.parametrize(("ratio", "total"), [(1, 301), (1.01, 304), (2.5, 753), (4, 1204), (40, 12040)])

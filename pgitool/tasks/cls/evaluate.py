@@ -10,7 +10,6 @@ from pgitool.data.splits import labelled_rows
 from pgitool.data.stream import hold_or_stream
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
-from pgitool.io.write_csv import write_csv
 from pgitool.models.registry import ModelLike
 from pgitool.pictures.confusion import save_confusion
 from pgitool.report import Progress, log, silent
@@ -20,6 +19,7 @@ from pgitool.tasks.cls.scores import accuracies, confusion_matrix, most_confused
 from pgitool.tasks.cls.settings import require_labels
 from pgitool.tasks.cls.train import classify, inputs_of
 from pgitool.training.trained import RunLike
+from pgitool.writers.csv import write_csv
 
 CONFUSED_PAIRS = 10
 

@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from pgitool.errors import PgiError
 from pgitool.io.files import is_folder, without_gz
-from pgitool.io.output_folder import OutputFolder, with_room
-from pgitool.io.write import WRITERS, check_writable
 from pgitool.pipeline.sources.folders import discover
+from pgitool.writers.cloud import WRITERS, check_writable
+from pgitool.writers.output_folder import OutputFolder, with_room
 
 MESH = "-mesh"  # ends the name of the surface that `--mesh` writes beside a cloud
 

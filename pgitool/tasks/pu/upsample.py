@@ -20,18 +20,18 @@ from pgitool.geometry.thinning import surface_rows
 from pgitool.geometry.validate import ShapeLike, as_shape
 from pgitool.io.labelling import labels_as_field
 from pgitool.io.options import ReadOptions
-from pgitool.io.output_folder import OutputFolder, recipe_of
 from pgitool.io.problems import blaming
 from pgitool.io.read import content_hash, load_shape
-from pgitool.io.reconstruct import require_meshlab, write_poisson_surface
-from pgitool.io.write import write_cloud
-from pgitool.io.write_table import checked_fields
 from pgitool.pipeline.query import log_left_out
 from pgitool.report import Progress, log, silent
 from pgitool.tasks.pu.files import Job, plan_outputs
 from pgitool.tasks.pu.models import Method, TrainedUpsampler, load_upsampler
 from pgitool.tasks.pu.settings import MIN_POINTS, output_count
 from pgitool.training.trained import RunLike
+from pgitool.writers.cloud import write_cloud
+from pgitool.writers.columns import checked_fields
+from pgitool.writers.output_folder import OutputFolder, recipe_of
+from pgitool.writers.reconstruct import require_meshlab, write_poisson_surface
 
 NEAR_ORIGIN = 8  # a cloud within so many of its own extents may be written as float32
 LOCAL_ROWS = 256  # neighbours in space are made neighbours in memory, in groups of this size

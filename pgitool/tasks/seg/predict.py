@@ -12,14 +12,14 @@ from pgitool.errors import PgiError, ShapeError
 from pgitool.files import Files, as_paths
 from pgitool.geometry.shapes import Labels
 from pgitool.io.files import without_gz
-from pgitool.io.output_folder import OutputFolder, recipe_of, with_room
 from pgitool.io.read import content_hash
-from pgitool.io.write_parts import label_file, write_coloured, write_label_file
 from pgitool.models.registry import ModelLike
 from pgitool.report import Progress, silent
 from pgitool.tasks.prediction import Named, shapes_in
 from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.training.trained import RunLike
+from pgitool.writers.output_folder import OutputFolder, recipe_of, with_room
+from pgitool.writers.parts import label_file, write_coloured, write_label_file
 
 LONGEST_ENDING = "_labels.txt"
 KEPT_FORMATS = (".las", ".laz")  # PLY would lose their coordinate system

@@ -12,7 +12,6 @@ import numpy as np
 from pgitool.data.selection import Words, select_rows
 from pgitool.data.stored_shapes import ATTRIBUTES, StoredShape, optional_encoding, read_shapes
 from pgitool.errors import PgiError
-from pgitool.io.output_folder import RECORD, OutputFolder
 from pgitool.report import Advance, Progress, log, silent
 from pgitool.settings import AXES, SPLITS, check_choice
 from pgitool.store.format import IDENTITY, NONE
@@ -20,6 +19,7 @@ from pgitool.store.store import Store, open_store
 from pgitool.tools.export.formats import PER_SHAPE, write_stacks
 from pgitool.tools.export.names import file_stems
 from pgitool.tools.export.settings import FORMATS
+from pgitool.writers.output_folder import RECORD, OutputFolder
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from pgitool.data.stored_shapes import StoredShape
-from pgitool.io.output_folder import OutputFolder
-from pgitool.io.write_parts import coloured_ply
-from pgitool.io.write_ply import write_ply
-from pgitool.io.write_png import png_bytes
 from pgitool.store.store import Store
+from pgitool.writers.output_folder import OutputFolder
+from pgitool.writers.parts import coloured_ply
+from pgitool.writers.ply import write_ply
+from pgitool.writers.png import png_bytes
 
 PNG_TOP = 65535  # stands for 1, and 0 for -1
 PNG_KEYWORD = "pgi"

@@ -8,7 +8,6 @@ from pgitool.geometry.shapes import Cloud
 from pgitool.io.options import ReadOptions
 from pgitool.io.parts import find_label_file, read_labels_of, sampled_labels
 from pgitool.io.read import default_up
-from pgitool.io.write_parts import part_colours
 from pgitool.pictures.clouds import Camera, draw_cloud
 from pgitool.pictures.images import height_colours, pixel_colours
 from pgitool.pictures.sheet import Cell, Panel, Sheet
@@ -16,6 +15,7 @@ from pgitool.pipeline.query import prepare_query, read_query
 from pgitool.report import item_name
 from pgitool.settings import Sampling
 from pgitool.tools.show.views import KEY, PGI_NOTE, legend, pgi_panels
+from pgitool.writers.parts import part_colours
 
 DETAIL = Sampling(points=40_000)
 LARGE = 480  # pixels a side

@@ -8,7 +8,6 @@ from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.shapes import Labels
 from pgitool.io.problems import blaming
-from pgitool.io.write_parts import part_colours
 from pgitool.models.registry import ModelLike
 from pgitool.pictures.clouds import Camera, draw_cloud
 from pgitool.pictures.images import height_colours
@@ -24,6 +23,7 @@ from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.tools.show.settings import MAX_RATIO
 from pgitool.tools.show.views import legend, shapes_in_order, titles, upright
 from pgitool.training.runs import Run
+from pgitool.writers.parts import part_colours
 
 SEGMENTED, UPSAMPLED = 220, 340  # pixels a side
 MOST_UPSAMPLED = 8192  # points of a shape; no gaps show between more

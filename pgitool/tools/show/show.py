@@ -12,7 +12,6 @@ from pgitool.data.selection import Words, as_words, select_rows, shape_name, spr
 from pgitool.errors import PgiError
 from pgitool.files import Files
 from pgitool.io.options import ReadOptions
-from pgitool.io.write_csv import write_csv
 from pgitool.pictures.figure import comment_of
 from pgitool.pictures.sheet import save_sheet
 from pgitool.report import log
@@ -25,6 +24,7 @@ from pgitool.tools.show.files import file_sheet
 from pgitool.tools.show.settings import MAX_CLUSTERS, MAX_HITS, MAX_SHAPES, VIEWS
 from pgitool.tools.show.similar import map_sheet, neighbours_sheet
 from pgitool.tools.show.views import parts_sheet, pgi_sheet
+from pgitool.writers.csv import write_csv
 
 if TYPE_CHECKING:
     from pgitool.models.registry import ModelLike

@@ -3,7 +3,6 @@
 import numpy as np
 
 from pgitool.data.selection import shape_name
-from pgitool.io.write_parts import part_colours
 from pgitool.pictures.clouds import draw_cloud
 from pgitool.pictures.images import height_colours
 from pgitool.pictures.sheet import Cell, Panel, Sheet
@@ -13,6 +12,7 @@ from pgitool.tools.search.clusters import chart
 from pgitool.tools.search.library import Library
 from pgitool.tools.search.nearest import Query, answer, read_cloud
 from pgitool.tools.show.views import shapes_in_order, upright
+from pgitool.writers.parts import part_colours
 
 HIT = 170  # pixels a side
 QUERY_COLOUR = np.array([240, 150, 50], np.uint8)

@@ -7,13 +7,13 @@ from pgitool.data.stored_shapes import StoredShape, optional_encoding, read_shap
 from pgitool.geometry.frames import TO_Z_UP
 from pgitool.geometry.layout import grid_layout
 from pgitool.geometry.shapes import Labels
-from pgitool.io.write_parts import part_colours
 from pgitool.pictures.clouds import draw_cloud
 from pgitool.pictures.images import draw_image, pixel_colours, place_colours, xyz_colours
 from pgitool.pictures.sheet import Cell, Legend, Panel, Sheet
 from pgitool.report import log
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
+from pgitool.writers.parts import part_colours
 
 CLOUD, IMAGE = 250, 170  # pixels a side
 KEY = 44

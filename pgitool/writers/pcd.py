@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pgitool.geometry.shapes import Cloud, Fields
-from pgitool.io.write_table import cloud_columns, numbers_only, records
+from pgitool.writers.columns import cloud_columns, numbers_only, records
 
 
 def write_pcd(cloud: Cloud, file: BinaryIO) -> list[str]:

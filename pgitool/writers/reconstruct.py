@@ -11,7 +11,7 @@ from pgitool.errors import PgiError
 from pgitool.files import open_whole
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.shapes import Cloud
-from pgitool.io.write import ReplaceIf
+from pgitool.writers.cloud import ReplaceIf
 
 NORMAL_POINTS = 12
 DEPTHS = (6, 11)  # of the octree, least and most

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pgitool.geometry.shapes import Cloud, Fields, Mesh, Shape
-from pgitool.io.write_table import ValueNames, cloud_columns, one_word, records, without_text
+from pgitool.writers.columns import ValueNames, cloud_columns, one_word, records, without_text
 
 _TYPES = {"int8": "char", "uint8": "uchar", "int16": "short", "uint16": "ushort", "int32": "int"}
 _TYPES |= {"uint32": "uint", "float32": "float", "float64": "double"}

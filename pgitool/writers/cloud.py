@@ -20,11 +20,11 @@ from pgitool.io.columns import as_table, record_cloud, table_names, unnamed_clou
 from pgitool.io.labelling import labels_as_field, sample_rows
 from pgitool.io.limits import MAX_PARTS
 from pgitool.io.options import DEFAULT_OPTIONS
-from pgitool.io.write_csv import as_text
-from pgitool.io.write_pcd import write_pcd
-from pgitool.io.write_ply import write_ply
-from pgitool.io.write_table import checked_fields, cloud_columns, one_word, records
 from pgitool.report import log
+from pgitool.writers.columns import checked_fields, cloud_columns, one_word, records
+from pgitool.writers.csv import as_text
+from pgitool.writers.pcd import write_pcd
+from pgitool.writers.ply import write_ply
 
 _ROWS = 2**16  # of text, formatted at once
 _DIGITS = {2: "%.9g", 4: "%.9g"}  # enough to lose nothing, by a float's bytes; doubles take what they need
@@ -110,7 +110,7 @@ def _word(text: str) -> str:
 
 
 def _las(cloud: Cloud, file: BinaryIO, compress: bool) -> list[str]:
-    from pgitool.io.write_las import write_las
+    from pgitool.writers.las import write_las
 
     return write_las(cloud, file, compress)
 

@@ -12,8 +12,8 @@ from pgitool.geometry.shapes import Cloud, Fields, Labels, Mesh, Shape
 from pgitool.geometry.surface import GOLDEN
 from pgitool.io.guess import COLORS
 from pgitool.io.labelling import is_unclassified, labels_as_field
-from pgitool.io.write import ReplaceIf, log_lost, write_cloud
-from pgitool.io.write_ply import write_ply
+from pgitool.writers.cloud import ReplaceIf, log_lost, write_cloud
+from pgitool.writers.ply import write_ply
 
 PALETTE = (
     *("3f8fe0", "f7952e", "45b860", "e5484d", "a36fe0", "f2d338", "35c9cf", "f58fc4"),

@@ -11,7 +11,7 @@ from laspy.point.dims import DimensionInfo, DimensionKind
 from pgitool.geometry.shapes import INTENSITY, Cloud, Fields, plain_name
 from pgitool.io.checks import color_bytes
 from pgitool.io.guess import COLORS, DEEP_COLORS
-from pgitool.io.write_table import numbers_only
+from pgitool.writers.columns import numbers_only
 
 _WITH_COLORS = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}  # The point format that adds them to each that has none.
 _STEPS = 2**31 - 2  # of a stored coordinate, to either side of the offset
