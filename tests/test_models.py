@@ -15,14 +15,14 @@ from pgitool.tasks.cls.settings import ClsOptions
 from pgitool.tasks.cls.train import Classification
 from pgitool.tasks.paranet import Pretraining
 from pgitool.tasks.pu.train import PuOptions, Upsampling
-from pgitool.tasks.seg.train import Segmentation
+from pgitool.tasks.seg.train import Segmentation, SegOptions
 from pgitool.training.settings import Options
 from pgitool.training.stepper import Stepper
 from pgitool.training.trainer import new_task
 
 TASKS = {
     "cls": (Classification, partial(ClsOptions, batch=6)),
-    "seg": (Segmentation, Options),
+    "seg": (Segmentation, SegOptions),
     "pu": (Upsampling, PuOptions),
     "paranet": (Pretraining, Options),
 }
@@ -91,7 +91,7 @@ def test_a_shapes_answer_does_not_depend_on_its_batch(task):
 
 @pytest.mark.parametrize("name", [*MODELS["seg"], EXAMPLES[-1][1]])
 def test_a_segmenter_predicts_only_the_categorys_parts(parts_store, name):
-    task = new_task(Segmentation, parts_store, Options(model=name))[0]
+    task = new_task(Segmentation, parts_store, SegOptions(model=name))[0]
     settings = replace(task.settings, parts={"few": ["a", "b"], "many": list("cdefg")})
     network = task.build(settings, pgitool.models.registry.given_model("seg", name)[1])
     points, counts, index = (part[:2] for part in next(task.batches(np.random.default_rng(0)))[:3])

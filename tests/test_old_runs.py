@@ -8,6 +8,8 @@ import pytest
 from toys import ROOT
 
 import pgitool
+from pgitool.tasks.seg.data import part_dataset, rows_with_parts
+from pgitool.tasks.seg.scores import means, score_shapes
 
 
 @pytest.fixture
@@ -18,9 +20,12 @@ def released(tmp_path):
 
 
 def test_a_version_1_segmenter_gives_the_scores_that_it_gave(released):
-    then, now = json.loads((released / "eval-seg.json").read_text()), pgitool.eval_seg("parts.zarr")
-    assert now["shapes"] == then["shapes"]
-    assert now["accuracy"] == pytest.approx(then["accuracy"], abs=0.005)
+    then, segmenter = json.loads((released / "eval-seg.json").read_text()), pgitool.load("runs/seg-001")
+    store = pgitool.open_store("parts.zarr")
+    stored = part_dataset(store, rows_with_parts(store, "test"), segmenter.parts, segmenter.settings)
+    now = means(list(score_shapes(segmenter.network, stored, segmenter.parts, 4)))
+    assert now == pytest.approx({key: then[key] for key in now}, abs=0.005)
+    assert pgitool.eval_seg(store)["accuracy"] > 0.85  # on the meshes themselves
     assert not any(result.error for result in pgitool.predict_seg("meshes"))
 
 

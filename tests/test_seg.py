@@ -9,8 +9,8 @@ from toys import contents, labelled, write_mesh
 
 import pgitool
 from pgitool import Augmentation, PgiError, open_store
-from pgitool.models.seg.window_unet import describe_pixels
-from pgitool.tasks.seg.scores import ShapeScore, score_shape, summarise
+from pgitool.models.seg.window_unet import describe_near, describe_wide
+from pgitool.tasks.seg.scores import score_shape, summarise
 
 # A triangle at z = 0, a quad at z = 1 and a triangle at z = 2.
 VERTICES = "0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 1\n1 1 1\n0 1 1\n0 0 2\n1 0 2\n0 1 2\n"
@@ -139,11 +139,14 @@ def test_shapenet_part(layout):
 
 def test_scores_by_hand():
     score = score_shape("a", np.array([0, 0, 1, -1]), np.array([0, 1, 1, 2]), 3)
-    assert score == ("a", 2, 3, pytest.approx((1 / 2 + 1 / 2 + 1) / 3))
-    found = summarise([ShapeScore("a", 1, 2, 0.2), ShapeScore("a", 2, 2, 0.4), ShapeScore("b", 6, 6, 0.9)])
+    assert (score.accuracy, score.iou) == pytest.approx((2 / 3, (1 / 2 + 1 / 2 + 1) / 3))
+    right = score_shape("a", np.array([0]), np.array([0]), 3)
+    by_area = score_shape("b", np.array([0, 0]), np.array([0, 1]), 2, np.array([3.0, 1.0]))
+    found = summarise([score, right, by_area], {"a": ["x", "y", "z"], "b": ["x", "y"]})
     assert [found[key] for key in ("accuracy", "instance_miou", "class_miou")] == pytest.approx(
-        [0.9, 0.5, 0.6]
+        [6 / 8, (2 / 3 + 1 + 3 / 8) / 3, (5 / 6 + 3 / 8) / 2]
     )
+    assert found["categories"]["a"]["parts"] == pytest.approx({"x": 2 / 3, "y": 1 / 2})
 
 
 def test_descriptors_ignore_rotation():
@@ -153,7 +156,8 @@ def test_descriptors_ignore_rotation():
     )
     turned = Augmentation(scale=1, shift=0, rearrange=False, turn=1)(image)
     assert not torch.allclose(turned, image, atol=0.1)
-    torch.testing.assert_close(describe_pixels(turned), describe_pixels(image), atol=0.02, rtol=0.01)
+    for describe in (describe_near, describe_wide):
+        torch.testing.assert_close(describe(turned), describe(image), atol=0.02, rtol=0.01)
 
 
 def test_from_labelled_meshes_to_coloured_parts_and_back(command):

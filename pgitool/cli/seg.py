@@ -16,15 +16,20 @@ from pgitool.cli.output import (
     say,
 )
 
-METRICS = {"accuracy": "Point accuracy", "instance_miou": "Instance mIoU", "class_miou": "Class mIoU"}
+METRICS = {"accuracy": "Accuracy", "instance_miou": "Instance mIoU", "class_miou": "Class mIoU"}
 
 
 @click.command()
 @options.store
-@options.model("window-unet (default), pe-net, or FILE.py:FACTORY.")
+@options.model("local-unet (default), window-unet, pe-net, or FILE.py:FACTORY.")
 @options.pgi
 @options.batch
 @options.val
+@click.option(
+    "--pose",
+    type=click.Choice(["auto", "upright", "any"]),
+    help="upright: shapes always come posed as in training; any: in any pose.  [default: auto]",
+)
 @options.training
 def train_seg(store: str | None, as_json: bool, **rest: Any) -> None:
     """Train one part segmenter for all categories, into a folder under runs/.
@@ -46,6 +51,7 @@ def train_seg(store: str | None, as_json: bool, **rest: Any) -> None:
 @options.run
 @options.own_model
 @options.metrics(METRICS)
+@click.option("--variations", is_flag=True, help="Also score the shapes turned, one-sided, noisy and so on.")
 @options.computing
 def eval_seg(store: str | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
     """Score a segmenter on a store's test shapes.
@@ -61,11 +67,24 @@ def eval_seg(store: str | None, metrics: list[str], as_json: bool, **rest: Any) 
         print_json({key: value for key, value in result.items() if key in metrics or key not in METRICS})
         return
     categories = result["categories"].items()
+    ious = [[name, part, f"{iou:.1%}"] for name, c in categories for part, iou in c["parts"].items()]
+    print_table(["category", "part", "IoU"], ious, 2)
+    say("")
     rows = [
         [name, c["shapes"], f"{c['accuracy']:.1%}", f"{c['instance_miou']:.1%}"] for name, c in categories
     ]
     print_table(["category", "shapes", "accuracy", "mIoU"], rows)
     say("")
+    if varied := result.get("variations"):
+        rows = [[name, *(f"{scores[key]:.1%}" for key in metrics)] for name, scores in varied.items()]
+        print_table(["stored points", *(METRICS[key] for key in metrics)], rows)
+        say("")
+    if result["borders"]:
+        say(
+            "On meshes, {borders:.2f}× the true length of borders and {pieces:.2f}× the pieces".format(
+                **result
+            )
+        )
     if result["unknown_category"]:
         say(f"Left out {result['unknown_category']} test shapes of categories new to the run")
     print_scores(result, {name: METRICS[name] for name in metrics})

@@ -63,8 +63,13 @@ class Surface:
         return normals
 
     @cached_property
+    def twins(self) -> np.ndarray:
+        """For edge 3f + e, the same edge in the one other face that has it; negative if there is none."""
+        return pair_edges(self.corners, weld(self._keys))
+
+    @cached_property
     def _patches(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return join_patches(self.vertices, self.corners, pair_edges(self.corners, weld(self._keys)))
+        return join_patches(self.vertices, self.corners, self.twins)
 
     @cached_property
     def _votes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from pgitool.errors import ShapeError
 from pgitool.geometry.frames import normalise, upright
 from pgitool.geometry.sampling import Sample, sample_shape
 from pgitool.geometry.shapes import Cloud, Shape
+from pgitool.geometry.surface import Surface
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.read import default_up, read_shape
 from pgitool.report import item_name, log
@@ -21,6 +22,7 @@ class Query(NamedTuple):
     upright: np.ndarray  # [count, 6] float32: its real points in the unit sphere, normals (zero: none), z up
     center: np.ndarray  # [3] float64, of that sphere in source coordinates
     scale: float  # its radius
+    up: str
 
     @property
     def points(self) -> np.ndarray:
@@ -37,9 +39,20 @@ def prepare_query(
         shape, sampling.points, sampling.method, (sampling.seed, 0), keep_strays=keep_strays
     )
     log_left_out(name, (shape.dropped if isinstance(shape, Cloud) else {}) | {"stray": sample.strays})
+    return _framed(shape, sample, up)
+
+
+def redraw(query: Query, sampling: Sampling, draw: int, surface: Surface | None = None) -> Query:
+    """Another sampling of the same shape, whose `surface` may be at hand."""
+    seed, clean = (sampling.seed, draw), not query.sample.strays
+    sample = sample_shape(surface or query.shape, sampling.points, sampling.method, seed, keep_strays=clean)
+    return _framed(query.shape, sample, query.up)
+
+
+def _framed(shape: Shape, sample: Sample, up: str) -> Query:
     xyz, center, scale = normalise(sample.points[: sample.count])
     normals = None if sample.normals is None else sample.normals[: sample.count]
-    return Query(shape, sample, upright(xyz, normals, AXES.index(up)), center, scale)
+    return Query(shape, sample, upright(xyz, normals, AXES.index(up)), center, scale, up)
 
 
 def log_left_out(name: object, causes: dict[str, int]) -> None:

@@ -1,4 +1,4 @@
-"""The default segmenter: a light U-Net on PGIs, with attention at its coarsest level.
+"""A light U-Net on PGIs, with attention at its coarsest level.
 
 Every other pixel of a PGI is an even sample of the shape, so a coarser level is a slice of the image.
 """
@@ -49,11 +49,10 @@ def _describe(sums: torch.Tensor, image: torch.Tensor, radius: float) -> torch.T
 
 
 @torch.no_grad()
-def describe_pixels(image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """For a [B, 6, M, M] image: descriptors of each pixel's window, and wider ones of every other pixel."""
+def describe_near(image: torch.Tensor) -> torch.Tensor:
+    """For a [B, 6, M, M] image, [B, M², DESCRIPTORS] descriptors of each pixel's window."""
     if in_pieces(image, 4):
-        fine, wide = zip(*map(describe_pixels, image.split(4)), strict=True)
-        return torch.cat(fine), torch.cat(wide)
+        return torch.cat([describe_near(piece) for piece in image.split(4)])
     side, terms = image.shape[2], _terms(image)
     padded, sums = F.pad(terms, [2] * 4, value=FAR), torch.zeros_like(terms)
     for down in range(5):
@@ -61,14 +60,26 @@ def describe_pixels(image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
             near = padded[:, :, down : down + side, across : across + side]
             squared = (near[:, 1:4] - image[:, :3]).square_().sum(dim=1, keepdim=True)
             sums.addcmul_(falloff(squared, FINE_RADIUS), near)
-    step = -(-side // CONTEXT_SIDE)
-    centres, context = (
-        image[:, :, ::2, ::2].flatten(2),
-        terms[:, :, step // 2 :: step, step // 2 :: step].flatten(2),
+    return _describe(sums.flatten(2), image.flatten(2), FINE_RADIUS).mT
+
+
+@torch.no_grad()
+def describe_wide(image: torch.Tensor) -> torch.Tensor:
+    """The same at each of `RADII`, for every other pixel."""
+    step, centres = -(-image.shape[2] // CONTEXT_SIDE), image[:, :, ::2, ::2].flatten(2)
+    context = _terms(image[:, :, step // 2 :: step, step // 2 :: step]).flatten(2)
+
+    def sums(context: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
+        squared = torch.cdist(context[:, 1:4].mT, centres[:, :3].mT).square_()
+        return torch.stack([context @ falloff(squared, radius) for radius in RADII])
+
+    pieces = (
+        zip(context.split(2), centres.split(2), strict=True) if in_pieces(image, 2) else [(context, centres)]
     )
-    squared = torch.cdist(context[:, 1:4].mT, centres[:, :3].mT).square_()
-    wide = tuple(_describe(context @ falloff(squared, radius), centres, radius) for radius in RADII)
-    return _describe(sums.flatten(2), image.flatten(2), FINE_RADIUS).mT, torch.cat(wide, dim=1).mT
+    summed = torch.cat([sums(*piece) for piece in pieces], dim=1)
+    return torch.cat(
+        [_describe(each, centres, radius) for each, radius in zip(summed, RADII, strict=True)], dim=1
+    ).mT
 
 
 @torch.no_grad()
@@ -97,10 +108,17 @@ class Attention(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
         )
 
-    def forward(self, tokens: torch.Tensor, distance: torch.Tensor) -> torch.Tensor:
+    def forward(
+        self, tokens: torch.Tensor, distance: torch.Tensor, keys: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """[B, T, C] tokens look at all others, or at the rows `keys`, from these [B, T, keys] distances."""
         query, key, value = self.attend(tokens).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        bias = (self.distance_bias * distance[:, None]).to(query.dtype)
-        seen = F.scaled_dot_product_attention(query, key, value, bias)
+        if keys is not None:
+            key, value = key[:, :, keys], value[:, :, keys]
+        scores = query @ key.mT * query.shape[3] ** -0.5 + self.distance_bias * distance[:, None]
+        seen = (
+            scores.softmax(dim=3).to(value.dtype) @ value
+        )  # for so few tokens, faster than the fused kernel
         tokens = tokens + self.merge(seen.transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens)
 
@@ -134,7 +152,7 @@ class WindowUnet(nn.Module):
         index = index[:, enlarge[:, None], enlarge]
         image = as_image(points, index)
         with torch.autocast(points.device.type, enabled=False):
-            near, wide = describe_pixels(image)
+            near, wide = describe_near(image), describe_wide(image)
             half, quarter = image[:, :3, ::2, ::2], image[:, :3, ::4, ::4].flatten(2).mT
             to_half, to_quarter, distance = (
                 nearest_coarse(image[:, :3]),

@@ -26,6 +26,9 @@ Parts = dict[str, list[str]]
 @dataclass(frozen=True, kw_only=True)
 class SegSettings(Settings):
     parts: Parts
+    pose: str = "auto"
+    label_smoothing: float = 0.0
+    iou_weight: float = 1.0
     outward: bool = False  # whether normals pass through `face_outward`
 
 

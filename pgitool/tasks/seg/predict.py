@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError, ShapeError
 from pgitool.files import Files, as_paths
-from pgitool.geometry.shapes import Labels
+from pgitool.geometry.shapes import Labels, Mesh, Shape
 from pgitool.io.files import without_gz
 from pgitool.io.read import content_hash
 from pgitool.models.registry import ModelLike
@@ -88,15 +88,26 @@ def _segment(
     has_copy, sizes = (folder.finished(name, recipe) for name in (copy, listed))
     if has_copy is None or sizes is None:
         query = segmenter.query(shape, up)
-        labels = Labels(segmenter.label(query, category).labels, names)
+        found = segmenter.label(query, category)
+        labels = Labels(found.labels, names)
         sizes = {"parts": np.bincount(labels.values + 1, minlength=len(names) + 1)[1:].tolist()}
         if has_copy is None:
             path, replace_if = folder.place(copy, recipe)
-            write_coloured(path, query.shape, labels, replace_if=replace_if)
+            write_coloured(
+                path, _with_confidence(query.shape, found.confidence), labels, replace_if=replace_if
+            )
         path, replace_if = folder.place(listed, recipe, **sizes)
         write_label_file(path, labels, replace_if=replace_if)
     parts = dict(zip(names, sizes["parts"], strict=True))
     return Segmented(str(shape.path), category, parts, str(folder.path / copy), str(folder.path / listed))
+
+
+def _with_confidence(shape: Shape, confidence: np.ndarray) -> Shape:
+    if not isinstance(shape, Mesh):
+        return shape
+    kept = {f"original_{key}" if key == "confidence" else key: v for key, v in shape.face_fields.items()}
+    values = confidence if shape.listed is None else confidence[shape.listed.rows]
+    return replace(shape, face_fields=kept | {"confidence": values})
 
 
 def _category(shape: Named, segmenter: Segmenter) -> str:

@@ -7,49 +7,73 @@ import numpy as np
 import torch
 
 from pgitool.data.dataset import Shapes
-from pgitool.report import Advance
 from pgitool.tasks.seg.data import Parts
 
 
 class ShapeScore(NamedTuple):
     category: str
-    right: int  # points
-    points: int
-    iou: float  # the mean over the category's parts
+    both: np.ndarray  # [parts], the points or area that have each part in truth and prediction
+    either: np.ndarray  # in at least one of them
+    total: float
+    borders: tuple[float, float] = (0, 0)  # of a mesh, their length in prediction and in truth
+    pieces: tuple[int, int] = (0, 0)  # likewise, the connected pieces of one part
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.both.sum() / self.total)
+
+    @property
+    def iou(self) -> float:
+        """The mean over the category's parts. One that is in neither truth nor prediction scores 1."""
+        return float(
+            np.divide(self.both, self.either, out=np.ones(len(self.both)), where=self.either > 0).mean()
+        )
 
 
-def score_shape(category: str, truth: np.ndarray, predicted: np.ndarray, parts: int) -> ShapeScore:
-    """Points whose truth is -1 do not count. A part in neither truth nor prediction scores 1."""
-    truth, predicted = truth[truth >= 0], predicted[truth >= 0]
-    both = np.bincount(truth[truth == predicted], minlength=parts)
-    either = np.bincount(truth, minlength=parts) + np.bincount(predicted, minlength=parts) - both
-    return ShapeScore(
-        category, int(both.sum()), len(truth), float(np.where(either, both / np.maximum(either, 1), 1).mean())
-    )
+def score_shape(
+    category: str, truth: np.ndarray, predicted: np.ndarray, parts: int, weights: np.ndarray | None = None
+) -> ShapeScore:
+    """Points whose truth is -1 do not count."""
+    weights = (truth >= 0) * (1.0 if weights is None else weights)
+    true, said = (np.bincount(labels.clip(0), weights, parts) for labels in (truth, predicted))
+    both = np.bincount(truth.clip(0), weights * (truth == predicted), parts)
+    return ShapeScore(category, both, true + said - both, float(weights.sum()))
 
 
 @torch.no_grad()
-def score_shapes(
-    model: torch.nn.Module, dataset: Shapes, parts: Parts, advance: Advance = lambda done: None
-) -> Iterator[ShapeScore]:
-    device, categories = next(model.parameters()).device, list(parts)
-    for *inputs, truth, _ in dataset.batches(16):
-        predicted = model(*(part.to(device) for part in inputs)).argmax(dim=2).cpu().numpy()
+def score_shapes(network: torch.nn.Module, dataset: Shapes, parts: Parts, batch: int) -> Iterator[ShapeScore]:
+    """On the stored points alone, as validation does."""
+    device, categories = next(network.parameters()).device, list(parts)
+    for *inputs, truth, _ in dataset.batches(batch):
+        predicted = network(*(part.to(device) for part in inputs)).argmax(dim=2).cpu().numpy()
         for number, true, guess in zip(inputs[-1].tolist(), truth.numpy(), predicted, strict=True):
             yield score_shape(categories[number], true, guess, len(parts[categories[number]]))
-        advance(len(truth))
 
 
-def summarise(scores: list[ShapeScore]) -> dict[str, Any]:
-    def means(some: list[ShapeScore]) -> dict[str, float]:
-        accuracy = sum(score.right for score in some) / sum(score.points for score in some)
-        return {
-            "accuracy": accuracy,
-            "instance_miou": float(np.mean([s.iou for s in some])),
-            "shapes": len(some),
+def means(scores: list[ShapeScore]) -> dict[str, Any]:
+    by_category: dict[str, list[float]] = {}
+    for score in scores:
+        by_category.setdefault(score.category, []).append(score.iou)
+    return {
+        "accuracy": float(sum(score.both.sum() for score in scores) / sum(score.total for score in scores)),
+        "instance_miou": float(np.mean([score.iou for score in scores])),
+        "class_miou": float(np.mean([np.mean(ious) for ious in by_category.values()])),
+        "shapes": len(scores),
+    }
+
+
+def summarise(scores: list[ShapeScore], parts: Parts) -> dict[str, Any]:
+    """`means`, also by category with each part's IoU over all its shapes; and how ragged the meshes are."""
+    categories = {}
+    for name in sorted({score.category for score in scores}):
+        some = [score for score in scores if score.category == name]
+        both, either = np.sum([score[1:3] for score in some], axis=0).tolist()
+        ious = {part: b / e for part, b, e in zip(parts[name], both, either, strict=True) if e}
+        categories[name] = {key: value for key, value in means(some).items() if key != "class_miou"} | {
+            "parts": ious
         }
-
-    names = sorted({score.category for score in scores})
-    categories = {name: means([score for score in scores if score.category == name]) for name in names}
-    class_miou = float(np.mean([each["instance_miou"] for each in categories.values()]))
-    return {**means(scores), "class_miou": class_miou, "categories": categories}
+    ratios = {}
+    for name in ("borders", "pieces"):
+        predicted, true = np.sum([getattr(score, name) for score in scores], axis=0).tolist()
+        ratios[name] = predicted / true if true else None
+    return {**means(scores), **ratios, "categories": categories}

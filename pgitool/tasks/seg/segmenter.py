@@ -8,18 +8,18 @@ import numpy as np
 from torch import nn
 
 from pgitool.errors import PgiError
-from pgitool.geometry.neighbours import nearest
-from pgitool.geometry.shapes import Mesh, Shape
-from pgitool.geometry.validate import ShapeLike
-from pgitool.io.parts import element_count
-from pgitool.pipeline.query import Query
+from pgitool.geometry.face_graph import FaceGraph
+from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.geometry.surface import Surface
+from pgitool.geometry.validate import ShapeLike, as_cloud
+from pgitool.pipeline.query import Query, redraw
 from pgitool.tasks.prediction import Predictor
 from pgitool.tasks.seg.data import Parts, SegSettings, face_outward
 from pgitool.tasks.seg.train import Segmentation
+from pgitool.tasks.seg.transfer import as_listed, transfer
 from pgitool.training.trained import one_or_many
 
-NEIGHBOURS = 3  # sampled points that vote on a face or point of the original
-BLOCK = 1 << 18  # of those, labelled at once
+SAMPLINGS = 4  # of a shape, whose predictions are averaged
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class PartLabels:
     category: str
     names: list[str]  # of the category's parts
     labels: np.ndarray  # for each face or point as given or as its file lists it, a place in `names` or -1
+    confidence: np.ndarray  # the probability of each label
 
 
 class Segmenter(Predictor[SegSettings]):
@@ -64,34 +65,36 @@ class Segmenter(Predictor[SegSettings]):
         return next((category for category in found if category is not None), None)
 
     def label(self, query: Query, category: str) -> PartLabels:
-        cloud, names = query.upright, self.parts[category]
-        index = np.zeros((1, 1), np.int64) if self.encoder is None else self.encoder([cloud])[0][0]
-        cloud = face_outward(cloud[None])[0] if self.settings.outward else cloud
-        inputs = cloud.T[..., None], len(cloud), index, list(self.parts).index(category)
-        logits = self.logits(np.asarray(part)[None] for part in inputs)[0, :, : len(names)]
-        return PartLabels(category, names, _transfer(query, logits.softmax(dim=1).numpy()))
+        """The labels of the query's shape, from its own sampling and a few more."""
+        graph = FaceGraph(Surface(query.shape)) if isinstance(query.shape, Mesh) else None
+        found = as_listed(query.shape, *self.label_elements(query, category, graph))
+        return PartLabels(category, self.parts[category], *found)
 
+    def label_elements(
+        self, query: Query, category: str, graph: FaceGraph | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A part and its probability for each point, or each triangle of a mesh with its `graph`."""
+        shape, sampling, queries = query.shape, self.settings.sampling, [query]
+        if isinstance(shape, Mesh) or len(shape.points) - query.sample.strays > sampling.points:
+            queries += [
+                redraw(query, sampling, draw, graph.surface if graph else None)
+                for draw in range(1, SAMPLINGS)
+            ]
+        drawn = [as_cloud(one.sample) for one in queries]
+        given = [one.normals for one in drawn if one.normals is not None]
+        normals = np.concatenate(given) if given else None
+        samples = Cloud(np.concatenate([one.points for one in drawn]), normals)
+        chances = self.chances(np.stack([one.upright for one in queries]), category)
+        return transfer(shape, graph, samples, chances.reshape(len(samples.points), -1))
 
-def _transfer(query: Query, chances: np.ndarray) -> np.ndarray:
-    """A part for each face or point that the file lists; -1 for those that are no part of the shape."""
-    places, rows = _places(query.shape)
-    values = np.full(element_count(query.shape), -1)
-    for start in range(0, len(places), BLOCK):
-        distance, near = nearest(query.points, places[start : start + BLOCK], min(NEIGHBOURS, len(chances)))
-        weight = np.square((distance[:, :1] + 1e-300) / (distance + 1e-300)).astype(np.float32)
-        values[rows[start : start + BLOCK]] = np.einsum("pk,pkc->pc", weight, chances[near]).argmax(axis=1)
-    return values
-
-
-def _places(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """The centre of each face, or each point, and which of the file's it is."""
-    places = (
-        sum(shape.vertices[corner] for corner in shape.faces.T) / 3
-        if isinstance(shape, Mesh)
-        else shape.points
-    )
-    places = np.asarray(places)
-    if shape.listed is None:
-        return places, np.arange(len(places))
-    rows, group, sizes = np.unique(shape.listed.rows, return_inverse=True, return_counts=True)
-    return np.stack([np.bincount(group, axis) for axis in places.T], axis=1) / sizes[:, None], rows
+    def chances(self, clouds: np.ndarray, category: str) -> np.ndarray:
+        """For [B, P, 6] upright points and normals, each point's [B, P, parts] probabilities."""
+        count, parts = len(clouds), len(self.parts[category])
+        index = np.zeros((count, 1, 1), np.int64)
+        if self.encoder is not None:
+            index = np.stack([layout for layout, _ in self.encoder(list(clouds))])
+        points = (face_outward(clouds) if self.settings.outward else clouds).transpose(0, 2, 1)[..., None]
+        numbers = np.full(count, clouds.shape[1]), np.full(count, list(self.parts).index(category))
+        chances = self.logits((points, numbers[0], index, numbers[1]))[..., :parts].softmax(dim=2).numpy()
+        chances = np.maximum(chances - self.settings.label_smoothing / parts, 1e-6)  # which training added
+        return chances / chances.sum(axis=2, keepdims=True)

@@ -1,7 +1,9 @@
 """`pgitool train seg`."""
 
+from dataclasses import dataclass, replace
+from functools import partial
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import pgitool.models.seg.built_in  # noqa: F401
@@ -12,8 +14,9 @@ from pgitool.data.inputs import Batch
 from pgitool.errors import PgiError
 from pgitool.models.interface import loss_of
 from pgitool.models.registry import Model, ModelLike
-from pgitool.models.seg.heads import ImageSegmenter
+from pgitool.models.seg.heads import ABSENT, ImageSegmenter
 from pgitool.report import Progress, log, silent
+from pgitool.settings import check_choice
 from pgitool.store.store import Store
 from pgitool.tasks.seg.data import (
     SegSettings,
@@ -23,15 +26,19 @@ from pgitool.tasks.seg.data import (
     rows_with_parts,
     unused_labels,
 )
-from pgitool.tasks.seg.scores import score_shapes, summarise
+from pgitool.tasks.seg.pose import turned_share
+from pgitool.tasks.seg.scores import means, score_shapes
 from pgitool.training.runs import Run
 from pgitool.training.settings import Options, default_epochs
 from pgitool.training.task import Task, own_network, try_out
 from pgitool.training.trainer import train
 from pgitool.weights.files import Weights, stored_weights
 
+POSES = ("auto", "upright", "any")
 EFFORT, MAX_DEFAULT_EPOCHS = 4000, 400
-AUGMENTATION = Augmentation(scale=1.2, shift=0.03, rearrange=False, turn=0.5, bare=0.15)
+AUGMENTATION = Augmentation(scale=1.2, shift=0.03, rearrange=False, bare=0.15)
+LABEL_SMOOTHING, IOU_WEIGHT = 0.2, 0.5
+BATCH, BATCH_POINTS = 16, 1 << 16  # shapes per step, or fewer if they would have more points
 
 
 def train_seg(
@@ -43,6 +50,7 @@ def train_seg(
     seed: int | None = None,
     batch: int | None = None,
     val: float | None = None,
+    pose: str | None = None,
     resume: bool = False,
     workers: int | None = None,
     device: str | None = None,
@@ -52,15 +60,20 @@ def train_seg(
 
     `model` is a name, `FILE.py:FACTORY`, or a function from the number of parts to a torch module.
     """
-    return train(Segmentation, Options(**locals()))
+    return train(Segmentation, SegOptions(**locals()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegOptions(Options):
+    pose: str | None = None
 
 
 class Segmentation(Task[SegSettings]):
-    name, settings_type, default_model = "seg", SegSettings, "window-unet"
+    name, settings_type, default_model = "seg", SegSettings, "local-unet"
 
     @staticmethod
     def resolve(
-        store: Store, options: Options, name: str, model: Model
+        store: Store, options: SegOptions, name: str, model: Model
     ) -> tuple[SegSettings, Weights | None]:
         if not len(rows := rows_with_parts(store, "train", options.val)):
             raise PgiError(
@@ -68,6 +81,7 @@ class Segmentation(Task[SegSettings]):
             )
         if note := unused_labels(store):
             log.info("Beside the parts that this run learns, %s", note)
+        check_choice("pose", pose := options.pose or "auto", POSES)
         pgi = start = None
         if model.reads != "points":
             pgi = store.choose_encoding(options.pgi)
@@ -79,10 +93,18 @@ class Segmentation(Task[SegSettings]):
         elif options.pgi is not None:
             raise PgiError(f"{name} reads points, not an encoding", "drop --pgi")
         epochs = default_epochs(EFFORT, int((store.summary["draw"][rows] == 0).sum()), MAX_DEFAULT_EPOCHS)
-        common = options.common(name, model, epochs=epochs, batch=16, lr=4e-3, weight_decay=0.1)
+        batch = min(max(BATCH_POINTS // store.sampling.points, 1), BATCH)
+        common = options.common(name, model, epochs=epochs, batch=batch, lr=4e-3, weight_decay=0.1)
         parts = parts_in(store, rows)
         return SegSettings(
-            **common, **store.provenance(pgi), parts=parts, outward=True, augmentation=AUGMENTATION
+            **common,
+            **store.provenance(pgi),
+            parts=parts,
+            outward=True,
+            augmentation=replace(AUGMENTATION, turn=turned_share(store, rows, pose)),
+            pose=pose,
+            label_smoothing=LABEL_SMOOTHING,
+            iou_weight=IOU_WEIGHT,
         ), start
 
     @classmethod
@@ -97,7 +119,7 @@ class Segmentation(Task[SegSettings]):
         try_out(adapter.network, image, (2, sum(sizes), "H", "W"), **extras)
         return adapter
 
-    def prepare(self, model: Model, start: Weights | None, options: Options) -> None:
+    def prepare(self, model: Model, start: Weights | None, options: SegOptions) -> None:
         store, settings = self.store, self.settings
         self.rows, val = (rows_with_parts(store, split, settings.val) for split in ("train", "val"))
         val = val[known_categories(store, val, settings.parts)]
@@ -107,21 +129,27 @@ class Segmentation(Task[SegSettings]):
         log.info("%d shapes train and %d validate", len(self.shapes), len(val))
 
     def loss(self, batch: Batch) -> Tensor:
-        return loss_of(self.network, batch[:-2], batch[-2], part_loss)
+        criterion = partial(
+            part_loss, smoothing=self.settings.label_smoothing, iou_weight=self.settings.iou_weight
+        )
+        return loss_of(self.network, batch[:-2], batch[-2], criterion)
 
     def validate(self) -> dict[str, float]:
-        shares = ranks.gather(list(score_shapes(self.network, self.val, self.parts)))
+        shares = ranks.gather(list(score_shapes(self.network, self.val, self.parts, self.settings.batch)))
         if not any(shares):
             return {}
-        scores = summarise([score for share in shares for score in share])
+        scores = means([score for share in shares for score in share])
         return {f"val_{name}": scores[name] for name in ("accuracy", "instance_miou")}
 
 
-def part_loss(logits: Tensor, truth: Tensor) -> Tensor:
+def part_loss(logits: Tensor, truth: Tensor, smoothing: float, iou_weight: float) -> Tensor:
     """Cross-entropy, and one less the soft IoU, in which a small part weighs as much as a large one."""
-    logs = logits.mT.contiguous().log_softmax(dim=1)  # [B, parts, N]
-    chance = logs.exp() * (truth >= 0)[:, None]
+    logs, real = logits.mT.contiguous().log_softmax(dim=1), (truth >= 0)[:, None]  # [B, parts, N]
     wanted = truth[:, None] == torch.arange(logs.shape[1], device=logs.device)[:, None]
+    own = logs[:, :, :1] > ABSENT / 2  # the parts of the shape's category
+    even = smoothing * own / own.sum(dim=1, keepdim=True)
+    entropy = -(((1 - smoothing) * wanted + even * real) * logs).sum() / real.sum().clamp(min=1)
+    chance = (logs.exp() - even).relu() * real / (1 - smoothing)
     both, sizes = (chance * wanted).sum(dim=2), wanted.sum(dim=2)
     iou = both / (chance.sum(dim=2) + sizes - both).clamp(min=1e-6)
-    return F.nll_loss(logs, truth, ignore_index=-1) + (1 - iou.sum() / (sizes > 0).sum())
+    return entropy + iou_weight * (1 - iou.sum() / (sizes > 0).sum().clamp(min=1))

@@ -53,7 +53,7 @@ def prediction_sheet(
         names, drawn = parts[category], {"predicted": predicted}
         if (truth != NONE).any():
             score = score_shape(category, truth, predicted, len(names))
-            drawn = {"stored": truth, f"predicted: {score.right / score.points:.1%} right": predicted}
+            drawn = {"stored": truth, f"predicted: {score.accuracy:.1%} right": predicted}
         colours = part_colours(len(names))
         panels = [Panel(draw_cloud(points, colours[drawn[text]], SEGMENTED), text) for text in drawn]
         shown = Labels(np.concatenate(list(drawn.values())), names)
