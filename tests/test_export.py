@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import h5py
 import numpy as np
+import onnxruntime
 import plyfile
 import pytest
 from PIL import Image
@@ -153,6 +154,34 @@ def test_overwrite_removes_what_an_earlier_export_left_and_nothing_else(recorded
     assert len(list(Path("export").rglob("*.ply"))) == 4
     assert pgitool.export("s.zarr", format="ply", overwrite=True).removed == 3
     assert not Path("export/b").exists()
+
+
+def test_selections_add_up_but_one_that_is_repeated_follows_the_store():
+    for number in range(3):
+        write_mesh(Path(f"in/a/{number}.off"), toy("box", number))
+
+    def exported(train, test, split):
+        Path("in/train.txt").write_text("".join(f"a/{number}.off\n" for number in train))
+        Path("in/test.txt").write_text("".join(f"a/{number}.off\n" for number in test))
+        pgitool.sample("in", "s.zarr", points=16)
+        pgitool.export("s.zarr", split=split, overwrite=True)
+        return sorted(int(file.stem) for file in Path("export/a").iterdir())
+
+    assert exported([0, 1], [2], "train") == [0, 1]
+    assert exported([0], [1, 2], "train") == [0]
+    assert exported([0], [1, 2], "test") == [0, 1, 2]
+
+
+def test_onnx_takes_a_run_and_no_shapes(store, command):
+    Path("mine.py").write_text(
+        "from torch import nn\n"
+        "def build(n): return nn.Sequential(nn.Conv2d(3, n, 1), nn.AdaptiveMaxPool2d(1), nn.Flatten())"
+    )
+    command("train", "cls", "--model", "mine.py:build", "--epochs", 1)
+    assert "model.onnx" in command("export", "--format", "onnx", "--model", "mine.py:build").stdout
+    assert onnxruntime.InferenceSession("model.onnx").get_inputs()[0].name == "image"
+    assert "no shapes" in command("export", store, "--format", "onnx", code=1).stderr
+    assert "--format onnx" in command("export", "--run", "runs/cls-001", code=1).stderr
 
 
 def test_colours_and_intensity_are_exported():

@@ -92,11 +92,13 @@ def eval_pu(store: str | None, as_json: bool, **rest: Any) -> None:
     if as_json:
         left_out = {"trained_on": found.trained_on, "clouds": found.clouds}
         others = {name: _as_object(scores) for name, scores in found.baselines.items()}
-        print_json(
-            {**_as_object(found.scores), "weights": found.method, "baselines": others, "left_out": left_out}
-        )
+        whole = found.all_test_shapes and _as_object(found.all_test_shapes)
+        about = {"weights": found.method, "baselines": others, "left_out": left_out, "all_test_shapes": whole}
+        print_json(_as_object(found.scores) | about)
         return
     means = {f"mean, {found.method}": found.scores}
+    if found.all_test_shapes:
+        means[f"mean of all {len(found.all_test_shapes.shapes)}, seen ones too"] = found.all_test_shapes
     means |= {f"mean, {name} (no learning)": scores for name, scores in found.baselines.items()}
     _print_scores(found.scores, means, hidden=() if rest["noise"] else ("p2f_input",))
 

@@ -10,7 +10,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
@@ -61,12 +61,12 @@ class OutputFolder:
         self._real, self._began = path.resolve(), time.time()
         self._finished: set[str] = set()
         self._folders: set[Path] = set()  # that were written to
-        self._known: dict[str, dict[str, tuple[str, Notes]]] = {}  # by name and digest
+        self._known: dict[str, dict[str, tuple[str, Notes]]] = {}  # by name and digest, latest last
         if recorded and (path / RECORD).is_file():
             for line in (path / RECORD).read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # a full disk can cut a line short
                     name, digest, recipe, notes = json.loads(line)
-                    self._known.setdefault(str(name), {})[digest] = recipe, dict(notes)
+                    self._remember(str(name), digest, str(recipe), dict(notes))
 
     def __enter__(self) -> Self:
         return self
@@ -117,11 +117,11 @@ class OutputFolder:
             self._require_free(name, "with other content" if self._entry(name) else None)
             file.unlink(missing_ok=True)
 
-    def prune(self, recipe: str, keep: Collection[str]) -> None:
-        """Remove the files that `recipe` made, other than those to `keep` and those changed since."""
+    def prune(self, is_stale: Callable[[str, str], bool]) -> None:
+        """Remove the files that are stale, by their name and latest recipe, unless changed since."""
         for name, versions in self._known.items():
-            file = self.path / name
-            if name in keep or all(made != recipe for made, _ in versions.values()) or not self._holds(file):
+            file, (recipe, _) = self.path / name, [*versions.values()][-1]
+            if not is_stale(name, recipe) or not self._holds(file):
                 continue
             if self._entry(name):
                 self._require_free(name, "for other shapes")
@@ -153,12 +153,16 @@ class OutputFolder:
             raise PgiError(problem, "add --overwrite, or choose another output")
 
     def _record(self, name: str, digest: str, recipe: str, notes: Notes) -> None:
-        versions = self._known.setdefault(name, {})
-        if self._recorded and versions.get(digest) != (recipe, notes):
+        if self._recorded and [*self._known.get(name, {}).items()][-1:] != [(digest, (recipe, notes))]:
             if (self.path / RECORD).is_symlink():
                 raise PgiError(f"{self.path / RECORD} is a link", "remove it")
             with (self.path / RECORD).open("ab") as record:
                 record.write(b"\n" + json.dumps([name, digest, recipe, notes]).encode())
+        self._remember(name, digest, recipe, notes)
+
+    def _remember(self, name: str, digest: str, recipe: str, notes: Notes) -> None:
+        versions = self._known.setdefault(name, {})
+        versions.pop(digest, None)
         versions[digest] = recipe, notes
 
 

@@ -2,14 +2,15 @@
 
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pgitool.data.selection import Words, select_rows
+from pgitool.data.selection import Words, as_words, select_rows
 from pgitool.data.stored_shapes import ATTRIBUTES, StoredShape, optional_encoding, read_shapes
 from pgitool.errors import PgiError
 from pgitool.report import Advance, Progress, log, silent
@@ -21,11 +22,15 @@ from pgitool.tools.export.names import file_stems
 from pgitool.tools.export.settings import FORMATS
 from pgitool.writers.output_folder import RECORD, OutputFolder
 
+if TYPE_CHECKING:
+    from pgitool.models.registry import ModelLike
+    from pgitool.training.trained import RunLike
+
 
 @dataclass(frozen=True)
 class ExportReport:
     folder: Path
-    listing: Path  # the JSON file that describes each shape
+    listing: Path  # the JSON file that describes each shape, or the ONNX file
     pgi: str | None
     shapes: int  # each draw counts
     written: int  # files
@@ -35,39 +40,59 @@ class ExportReport:
 
 def export(
     store: Store | str | os.PathLike[str] | None = None,
-    output: str | os.PathLike[str] = "export",
+    output: str | os.PathLike[str] | None = None,
     *,
     format: str = "npz",
     pgi: str | None = None,
     names: Words = (),
     classes: Words = (),
     split: str | None = None,
+    run: "RunLike" = None,
+    model: "ModelLike" = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> ExportReport:
     """Write a store's shapes, or those chosen, into the folder `output`, holding one shard at a time.
 
     `npz`, `png` and `ply` make a file for each shape, and `npy` one array of all shapes for each column.
-    With `overwrite`, what an earlier export in this format wrote and this one lacks is removed.
+    With `overwrite`, files that an earlier export wrote for shapes that have since moved or gone are removed.
+    `onnx` writes no shapes, but the network of `run` to the file `output`, as `export_onnx` does.
     """
     check_choice("format", format, FORMATS)
-    store, folder = open_store(store), OutputFolder(Path(output), overwrite)
+    names, classes = as_words(names), as_words(classes)
+    if format == "onnx":
+        if store is not None or pgi or names or classes or split:
+            raise PgiError("an ONNX file holds a network, and no shapes", "name only its run, with --run")
+        from pgitool.tools.export.onnx import export_onnx  # needs torch
+
+        file = export_onnx(run, output or "model.onnx", model=model, overwrite=overwrite)
+        return ExportReport(file.parent, file, None, shapes=0, written=1, unchanged=0, removed=0)
+    if run is not None or model is not None:
+        raise PgiError(
+            f"{format} files hold shapes, and no network", "add --format onnx, or drop --run"
+        )
+    store, folder = open_store(store), OutputFolder(Path(output or "export"), overwrite)
     _refuse_mixing(store, folder.path)
     rows, pgi = np.sort(select_rows(store, names, classes, split)), _encoding(store, format, pgi)
     files = {row: f"{stem}.{format}" for row, stem in file_stems(store).items() if format in PER_SHAPE}
     listing, described = f"shapes-{format}.json", _describe(store, rows, pgi, files)
-    recipe = f"export {format}"
-    folder.adopt(_unrecorded(folder.path / listing, format), recipe)
-    folder.clear(listing, unless=described)
+    recipe = f"{format} {zlib.crc32(ascii((sorted(names), sorted(classes), split)).encode()):x}"
+    folder.adopt(_unrecorded(folder.path / listing, format), f"{format} of 0.2.0")
+    current, chosen = set(files.values()), {files.get(row) for row in rows.tolist()}
+
+    def is_stale(name: str, made: str) -> bool:
+        """Files of shapes that another selection exported stay for as long as the store has those shapes."""
+        return made.startswith(f"{format} ") and name not in (chosen if made == recipe else current)
 
     def counted(advance: Advance) -> Iterator[StoredShape]:
         for shape in read_shapes(store, rows, pgi):
             yield shape
             advance(1)
 
+    folder.clear(listing, unless=described)
     with folder, progress("Exporting", len(rows), "shapes") as advance:
         if format in PER_SHAPE:
-            folder.prune(recipe, keep={files[row] for row in rows.tolist()})
+            folder.prune(is_stale)
             for shape in counted(advance):
                 with folder.open(files[shape.row], recipe) as file:
                     file.write(PER_SHAPE[format](store, shape))

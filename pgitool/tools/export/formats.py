@@ -57,7 +57,7 @@ def write_stacks(
     """A `.npy` file for each column of the `total` shapes, written as they arrive."""
     first = next(shapes)
     names = sorted(first.arrays.keys() - omit)
-    folder.prune(recipe, keep={f"{name}.npy" for name in names})
+    folder.prune(lambda file, made: made.startswith("npy ") and file.removesuffix(".npy") not in names)
     with ExitStack() as stack:
         files = {name: stack.enter_context(folder.open(f"{name}.npy", recipe)) for name in names}
         for name, file in files.items():

@@ -8,12 +8,12 @@ import numpy as np
 from pgitool.io.files import without_gz
 from pgitool.io.names import composed
 from pgitool.store.store import Store
-from pgitool.tools.export.settings import FORMATS
+from pgitool.tools.export.settings import SHAPE_FORMATS
 
 MAX_BYTES = 180  # of one part of a path; most systems allow 255, and endings are added
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"\\|?*~]|^\.|[. ]$')  # `~` is kept for telling rows apart
 _DEVICE = re.compile(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))")  # Windows' reserved names
-_LIKE_A_FILE = re.compile(rf"(?i)\.(?=({'|'.join(FORMATS)}|json)$)")
+_LIKE_A_FILE = re.compile(rf"(?i)\.(?=({'|'.join(SHAPE_FORMATS)}|json)$)")
 
 
 def file_stems(store: Store) -> dict[int, str]:

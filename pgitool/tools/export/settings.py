@@ -1,3 +1,4 @@
 """The choices of `export`. Light enough for `--help` to import."""
 
-FORMATS = ("npz", "npy", "png", "ply")
+SHAPE_FORMATS = ("npz", "npy", "png", "ply")
+FORMATS = (*SHAPE_FORMATS, "onnx")
