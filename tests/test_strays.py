@@ -23,6 +23,7 @@ def body(count, kind="box"):
 def thin_parts(rng):
     along = np.linspace(0, 1, 40)[:, None]
     grid = np.stack(np.meshgrid([6.0], np.linspace(-2, 2, 12), np.linspace(-2, 2, 12)), -1).reshape(-1, 3)
+    room = rng.uniform(-1, 1, (1500, 3))
     turn = np.linspace(0, 2 * np.pi, 150)
     return {
         "mast": along * [0, 0, 4] + rng.normal(0, 0.002, (40, 3)),
@@ -30,6 +31,7 @@ def thin_parts(rng):
         "wire": np.hstack([along * 8 - 4, 0 * along + 3, 2 * (along - 0.5) ** 2]),
         "gridded wall": grid,
         "random wall": rng.uniform([6, -2, -2], [6.02, 2, 2], (150, 3)),
+        "room": room / np.abs(room).max(axis=1, keepdims=True) * 4,
         "ring": np.stack([8 * np.cos(turn), 8 * np.sin(turn), 0 * turn - 1], 1),
         "second object": body(300, "ball") * 0.7 + [4, 0, 0],
     }
@@ -85,6 +87,20 @@ def test_clutter_goes_and_the_surface_stays(count, strays, reach, gap):
     assert np.sum(found >= strays) <= count / 500
     left = np.delete(clutter, found[found < strays], axis=0)
     assert all(np.linalg.norm(surface - point, axis=1).min() < gap for point in left)
+
+
+def test_strays_at_one_range_are_no_wall():
+    directions = np.random.default_rng(0).normal(size=(400, 3))
+    shell = 3 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    assert find_strays(np.vstack([shell, body(20_000)])).tolist() == list(range(400))
+
+
+def test_a_stray_does_not_make_a_sweep_s_far_returns_look_like_clutter():
+    rng = np.random.default_rng(0)
+    reach, angle = 3 + np.minimum(rng.exponential(9, 30_000), 77), rng.uniform(0, 2 * np.pi, 30_000)
+    sweep = np.stack([reach * np.cos(angle), reach * np.sin(angle), rng.random(30_000) * reach / 30], 1)
+    assert not len(find_strays(sweep))
+    assert find_strays(np.vstack([[0, 0, 240], sweep])).tolist() == [0]
 
 
 @pytest.mark.parametrize("count", [4, 16, 64, 256, 5000])

@@ -2,7 +2,7 @@
 
 There are two kinds. Far strays are points or small clumps that lie well away from the rest. Clutter is a
 scatter of single points through the space around a shape. One point of clutter looks like a point of a thin
-part, so clutter is removed only from a cloud that shows several. Points on a line or a plane always stay.
+part, so clutter is removed only from a cloud that shows several. Points on a line or a plane stay.
 
 A coarse grid of counts clears most clean clouds in two passes. Only the others pay for a neighbour search.
 """
@@ -28,12 +28,13 @@ AROUND = np.array([x + ROW * (y + ROW * z) for z in (0, -1, 1) for y in (0, -1, 
 CLUMP_SHARE = 0.02  # a detached piece with more of the points is part of the shape
 CLUMP_GAP, POINT_GAP = 0.75, 0.5  # the least distance of a stray clump or point, in radii of the rest
 SPARSE_GAP = 24.0  # and this ÷ √points, since a sparse cloud has wide gaps of its own
+OBJECT = 60  # cells, an eighth of a radius wide, that a detached object of some size fills
 
 FEWEST_CLUTTER = 4  # lone points that show clutter
 RANK = 3  # a point's reach is the distance to this neighbour
 EVIDENT, LOOSE = 4.5, 3.0  # reach ÷ the usual reach, of points that show clutter and of those then removed
 
-LINE, PLANE = 5, 10  # points that show one
+LINE, PLANE = 6, 10  # points that show one
 THIN = 0.1  # a line's width ÷ its length, or a plane's thickness ÷ its width
 
 
@@ -76,12 +77,15 @@ def _one_round(points: np.ndarray) -> np.ndarray:
 def _clutter(points: np.ndarray, lone: np.ndarray) -> np.ndarray:
     """Rows of the clutter, if the `lone` points fill a volume at random."""
     suspects, none = points[lone], np.empty(0, np.int64)
-    spreads = np.linalg.svd(suspects - suspects.mean(axis=0), compute_uv=False)
-    if spreads[2] < 1.5 * THIN * spreads[0]:  # flat, as a LiDAR's far returns are
+    if _is_flat(suspects):  # as a LiDAR's far returns are
         return none
-    distance = nearest(suspects, suspects, RANK + 1)[0]
-    scattered = (distance[:, 1] > distance[:, RANK] / 4) & ~_on_line_or_plane(suspects)
-    if scattered.sum() < max(FEWEST_CLUTTER, len(suspects) / 10):
+    if (shell := _on_shell(suspects, points)).any():
+        return np.flatnonzero(lone)[shell]
+    # Sparse parts of a real scene huddle together, where clutter keeps its distance.
+    width = 2 * np.ptp(np.quantile(suspects, [0.25, 0.75], axis=0), axis=0).max()
+    distance, enough = nearest(suspects, suspects, RANK + 1)[0], max(FEWEST_CLUTTER, len(suspects) / 5)
+    scattered = distance[:, 1] > 0.2 * width / len(suspects) ** (1 / 3)
+    if scattered.sum() < enough or (scattered := scattered & ~_on_line_or_plane(suspects)).sum() < enough:
         return none
     clutter_reach = np.median(distance[scattered, RANK])
 
@@ -92,7 +96,9 @@ def _clutter(points: np.ndarray, lone: np.ndarray) -> np.ndarray:
     if np.sum(distance[shown, 1] > EVIDENT * usual) < max(FEWEST_CLUTTER, len(shown) / 4):
         return none
     loose = np.flatnonzero(reach > LOOSE * usual)
-    apart = reach[loose] > np.minimum(LOOSE * reach[near[loose, 1:]].min(axis=1), clutter_reach / 3)
+    size = np.ptp(points[first[reach <= usual]], axis=0).max()  # of the shape, however far the clutter goes
+    wide = min(clutter_reach / 3, size / CELLS * 2)
+    apart = reach[loose] > np.minimum(LOOSE * reach[near[loose, 1:]].min(axis=1), wide)
     stray = np.zeros(len(first), bool)
     stray[loose] = apart & ~_on_line_or_plane(points[first[loose]])
     return np.flatnonzero(stray[place])
@@ -112,12 +118,35 @@ def _far_strays(points: np.ndarray, detached: np.ndarray) -> np.ndarray:
     limit = radius * np.maximum(
         np.where(np.bincount(site) > 2, CLUMP_GAP, POINT_GAP), SPARSE_GAP / len(body) ** 0.5
     )
-    real = _on_line_or_plane(sites) | (nearest(sites, sites, 3 * PLANE)[0][:, -1] < radius / 2)
+    real = _on_line_or_plane(sites) | (nearest(sites, sites, OBJECT)[0][:, -1] < 0.6 * radius)
     for _ in range(ROUNDS):  # short steps lead from the body along a sparse leg or stalk
         gap = nearest(np.vstack([probes, sites[real]]), sites)[0][:, 0]
         if (real == (real := gap < limit / 2)).all():
             break
     return rows[(gap > limit)[site]]
+
+
+def _is_flat(points: np.ndarray) -> bool:
+    spreads = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
+    return bool(spreads[2] < 1.5 * THIN * spreads[0])
+
+
+def _on_shell(suspects: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Which `suspects` lie on a sphere far around the `points`, as returns at a scanner's greatest range do.
+
+    Such a sphere is locally flat, but it is no wall. Most of the suspects must be on it.
+    """
+    shape = points[:: 1 + len(points) // 256]
+    middle = np.median(shape, axis=0)
+    offsets, fitted = suspects - middle, np.ones(len(suspects), bool)
+    for _ in range(3):  # least squares, on the half that fits best
+        terms = np.column_stack([2 * offsets[fitted], np.ones(fitted.sum())])
+        centre = np.linalg.lstsq(terms, np.square(offsets[fitted]).sum(axis=1), rcond=None)[0][:3]
+        distance = np.linalg.norm(offsets - centre, axis=1)
+        misfit = np.abs(distance / (radius := np.median(distance)) - 1)
+        fitted = misfit <= np.median(misfit)
+    around = np.quantile(np.linalg.norm(shape - middle - centre, axis=1), 0.75) < 0.6 * radius
+    return (misfit < THIN) & (len(suspects) >= 2 * PLANE and around and np.quantile(misfit, 0.7) < THIN / 2)
 
 
 def _on_line_or_plane(points: np.ndarray) -> np.ndarray:

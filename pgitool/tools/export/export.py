@@ -68,9 +68,7 @@ def export(
         file = export_onnx(run, output or "model.onnx", model=model, overwrite=overwrite)
         return ExportReport(file.parent, file, None, shapes=0, written=1, unchanged=0, removed=0)
     if run is not None or model is not None:
-        raise PgiError(
-            f"{format} files hold shapes, and no network", "add --format onnx, or drop --run"
-        )
+        raise PgiError(f"{format} files hold shapes, and no network", "add --format onnx, or drop --run")
     store, folder = open_store(store), OutputFolder(Path(output or "export"), overwrite)
     _refuse_mixing(store, folder.path)
     rows, pgi = np.sort(select_rows(store, names, classes, split)), _encoding(store, format, pgi)
