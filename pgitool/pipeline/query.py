@@ -10,6 +10,7 @@ from pgitool.geometry.frames import normalise, upright
 from pgitool.geometry.sampling import Sample, sample_shape
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.geometry.surface import Surface
+from pgitool.io.formats.scene import is_scene
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.read import default_up, read_shape
 from pgitool.report import item_name, log
@@ -64,7 +65,7 @@ def read_query(
     path: Path, item: int, sampling: Sampling, up: str | None, options: ReadOptions = DEFAULT_OPTIONS
 ) -> Query:
     """Read and prepare a file. With no `up` axis, its format's is taken."""
-    if path.is_dir():
+    if path.is_dir() and not is_scene(path):
         raise ShapeError("no shapes in this folder", "name meshes or clouds", path)
     shape, name = read_shape(path, item, options), item_name(str(path), item)
     try:

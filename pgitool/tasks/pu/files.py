@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from pgitool.errors import PgiError
 from pgitool.io.files import is_folder, without_gz
+from pgitool.io.formats.scene import is_scene
 from pgitool.pipeline.sources.folders import discover
 from pgitool.writers.cloud import WRITERS, check_writable
 from pgitool.writers.output_folder import OutputFolder, with_room
@@ -44,7 +45,7 @@ def plan_outputs(source: Path, output: Path, mesh: bool, overwrite: bool) -> tup
         raise PgiError(
             f"{output} is within {source}, where results would mix with inputs", "name another folder"
         )
-    many = is_folder(source) or len(shapes) > 1
+    many = (is_folder(source) and not is_scene(source)) or len(shapes) > 1
     if many or output.is_dir() or not output.suffix:
         if output.is_file() or (not output.exists() and output.suffix.lower() in WRITERS):
             raise PgiError(f"{source} needs a folder for its results, but {output} names a file")
