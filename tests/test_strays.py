@@ -89,6 +89,11 @@ def test_clutter_goes_and_the_surface_stays(count, strays, reach, gap):
     assert all(np.linalg.norm(surface - point, axis=1).min() < gap for point in left)
 
 
+def test_a_far_clump_goes_from_a_small_cloud_too():
+    clump = np.random.default_rng(0).normal([0, 3, 0], 0.03, (40, 3))
+    assert find_strays(np.vstack([clump, body(984)])).tolist() == list(range(40))
+
+
 def test_strays_at_one_range_are_no_wall():
     directions = np.random.default_rng(0).normal(size=(400, 3))
     shell = 3 * directions / np.linalg.norm(directions, axis=1, keepdims=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel
 
 TO_Z_UP = np.array(
     [
@@ -88,8 +88,9 @@ def _normalise(points: np.ndarray, xyz: np.ndarray, center: np.ndarray) -> float
     return scale + 0.0 * (center[0] + center[1] + center[2])  # NaN if any point was not finite
 
 
-@kernel
-def _unit_planes(points: np.ndarray, planes: np.ndarray) -> float:
+@inner
+def bounds(points: np.ndarray) -> tuple[float, float, float, float]:
+    """The least x, y and z, and the bounding box's longest side, which is NaN if a point is not finite."""
     x0, y0, z0 = points[0, 0], points[0, 1], points[0, 2]
     x1, y1, z1, poison = x0, y0, z0, 0.0
     for i in range(len(points)):
@@ -97,10 +98,15 @@ def _unit_planes(points: np.ndarray, planes: np.ndarray) -> float:
         x0, y0, z0 = min(x0, x), min(y0, y), min(z0, z)
         x1, y1, z1 = max(x1, x), max(y1, y), max(z1, z)
         poison += 0.0 * (x + y + z)
-    extent = max(x1 - x0, y1 - y0, z1 - z0)
+    return x0, y0, z0, max(x1 - x0, y1 - y0, z1 - z0) + poison
+
+
+@kernel
+def _unit_planes(points: np.ndarray, planes: np.ndarray) -> float:
+    x0, y0, z0, extent = bounds(points)
     shrink = 1 / extent if extent > 0 else 0.0
     for i in range(len(points)):
         planes[0, i] = (points[i, 0] - x0) * shrink
         planes[1, i] = (points[i, 1] - y0) * shrink
         planes[2, i] = (points[i, 2] - z0) * shrink
-    return extent + poison
+    return extent

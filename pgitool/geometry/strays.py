@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.frames import unit_planes
+from pgitool.geometry.frames import bounds, unit_planes
 from pgitool.geometry.jit import inner, kernel
 from pgitool.geometry.neighbours import nearest
 from pgitool.geometry.vectors import Vector, minus, moved, put, row, squared_distance
@@ -25,7 +25,7 @@ CELLS = 16  # along the longest side of the bounding box
 ROW = CELLS + 2  # with an empty border
 AROUND = np.array([x + ROW * (y + ROW * z) for z in (0, -1, 1) for y in (0, -1, 1) for x in (0, -1, 1)])
 
-CLUMP_SHARE = 0.02  # a detached piece with more of the points is part of the shape
+CLUMP_SHARE = 0.05  # a detached piece with more of the points is part of the shape
 CLUMP_GAP, POINT_GAP = 0.75, 0.5  # the least distance of a stray clump or point, in radii of the rest
 SPARSE_GAP = 24.0  # and this ÷ √points, since a sparse cloud has wide gaps of its own
 OBJECT = 60  # cells, an eighth of a radius wide, that a detached object of some size fills
@@ -68,15 +68,15 @@ def _one_round(points: np.ndarray) -> np.ndarray:
     if lone < 0:
         raise ShapeError("some points are NaN or infinite", "remove such rows first")
     if FEWEST_CLUTTER <= lone <= MOST_STRAYS * len(points):
-        found = _clutter(points, survey.lone[survey.cell])
+        found = _clutter(points, survey.lone.take(survey.cell))
     if far and not len(found):
-        found = _far_strays(points, survey.detached[survey.cell])
+        found = _far_strays(points, survey.detached.take(survey.cell))
     return found
 
 
 def _clutter(points: np.ndarray, lone: np.ndarray) -> np.ndarray:
     """Rows of the clutter, if the `lone` points fill a volume at random."""
-    suspects, none = points[lone], np.empty(0, np.int64)
+    suspects, none = points.compress(lone, axis=0), np.empty(0, np.int64)
     if _is_flat(suspects):  # as a LiDAR's far returns are
         return none
     if (shell := _on_shell(suspects, points)).any():
@@ -106,7 +106,7 @@ def _clutter(points: np.ndarray, lone: np.ndarray) -> np.ndarray:
 
 def _far_strays(points: np.ndarray, detached: np.ndarray) -> np.ndarray:
     """Rows of the `detached` points that are far from the rest, and form nothing of any size."""
-    rows, body = np.flatnonzero(detached), points[~detached]
+    rows, body = np.flatnonzero(detached), points.compress(~detached, axis=0)
     probes = body[_one_per_cell(body)]
     if len(probes) < FEWEST_POINTS / 2:
         return rows[:0]
@@ -115,14 +115,17 @@ def _far_strays(points: np.ndarray, detached: np.ndarray) -> np.ndarray:
     sites = points[rows[first]]
     if len(sites) > MOST_STRAYS * len(points):
         return rows[:0]
-    limit = radius * np.maximum(
-        np.where(np.bincount(site) > 2, CLUMP_GAP, POINT_GAP), SPARSE_GAP / len(body) ** 0.5
-    )
+    heavy = len(_distinct(points[rows])[0]) > 0.4 * CLUMP_SHARE * len(points)  # more likely a real part
+    gaps = np.where(np.bincount(site) > 2, CLUMP_GAP, POINT_GAP)
+    limit = radius * np.maximum(gaps, SPARSE_GAP / len(body) ** 0.5) * (2 if heavy else 1)
     real = _on_line_or_plane(sites) | (nearest(sites, sites, OBJECT)[0][:, -1] < 0.6 * radius)
+    gap = nearest(probes, sites)[0][:, 0]
     for _ in range(ROUNDS):  # short steps lead from the body along a sparse leg or stalk
-        gap = nearest(np.vstack([probes, sites[real]]), sites)[0][:, 0]
-        if (real == (real := gap < limit / 2)).all():
+        if real.any():
+            gap = np.minimum(gap, nearest(sites[real], sites)[0][:, 0])
+        if np.array_equal(reached := gap < limit / 2, real):
             break
+        real = reached
     return rows[(gap > limit)[site]]
 
 
@@ -184,16 +187,10 @@ def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def _survey(points: np.ndarray, cell: np.ndarray, lone: np.ndarray, detached: np.ndarray) -> tuple[int, bool]:
     """Fill a `_Survey`. Returns how many points are lone (-1: not finite), and whether any may be far."""
-    x0, y0, z0 = points[0, 0], points[0, 1], points[0, 2]
-    x1, y1, z1, poison = x0, y0, z0, 0.0
-    for i in range(len(points)):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
-        x0, y0, z0 = min(x0, x), min(y0, y), min(z0, z)
-        x1, y1, z1 = max(x1, x), max(y1, y), max(z1, z)
-        poison += 0.0 * (x + y + z)
-    shrink = CELLS * (1 - 1e-9) / (max(x1 - x0, y1 - y0, z1 - z0) + poison)
+    x0, y0, z0, extent = bounds(points)
+    shrink = CELLS * (1 - 1e-9) / extent
     if not 0 < shrink < np.inf:
-        return -1 if np.isnan(poison) else 0, False
+        return -1 if np.isnan(extent) else 0, False
     counts, occupied, cells = np.zeros(ROW**3, np.int32), np.empty(CELLS**3 + 1, np.int32), 0
     for i in range(len(points)):
         x, y, z = (points[i, 0] - x0) * shrink, (points[i, 1] - y0) * shrink, (points[i, 2] - z0) * shrink

@@ -65,8 +65,8 @@ def export(
             raise PgiError("an ONNX file holds a network, and no shapes", "name only its run, with --run")
         from pgitool.tools.export.onnx import export_onnx  # needs torch
 
-        file = export_onnx(run, output or "model.onnx", model=model, overwrite=overwrite)
-        return ExportReport(file.parent, file, None, shapes=0, written=1, unchanged=0, removed=0)
+        network = export_onnx(run, output or "model.onnx", model=model, overwrite=overwrite)
+        return ExportReport(network.parent, network, None, shapes=0, written=1, unchanged=0, removed=0)
     if run is not None or model is not None:
         raise PgiError(f"{format} files hold shapes, and no network", "add --format onnx, or drop --run")
     store, folder = open_store(store), OutputFolder(Path(output or "export"), overwrite)
