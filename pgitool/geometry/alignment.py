@@ -257,7 +257,7 @@ def _refined(
             for other in near:
                 squared, height = _offset(target, other, x, y, z)
                 if squared + 8 * height * height < least:
-                    row, least, off = other, squared + 8 * height * height, height
+                    row, least, off = int(other), squared + 8 * height * height, height
             nx, ny, nz = np.float64(target[3, row]), np.float64(target[4, row]), np.float64(target[5, row])
             _observe(system, x, y, z, nx, ny, nz, off, 1 / (1 + (off / reach) ** 2))
             # A weak pull to the point itself settles what planes leave free, such as a sheet's sliding.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,7 +83,8 @@ def search_many(
 def resolve(library: Library, queries: Files) -> list[Query]:
     """What is on disk comes before the store's names."""
     found = []
-    for text in map(os.fspath, [queries] if isinstance(queries, str | os.PathLike) else queries):
+    for query in [queries] if isinstance(queries, str | os.PathLike) else queries:
+        text = os.fspath(query)
         if is_file(Path(text)) or (is_folder(Path(text)) and not is_scene(Path(text))):
             found += _shapes_at(Path(text))
         elif packed := file_item(text):
@@ -109,7 +110,7 @@ def read_cloud(store: Store, query: Query, up: str | None) -> np.ndarray:
     from pgitool.pipeline.query import read_query
 
     assert query.path is not None
-    options = ReadOptions(**store.reading() | {"parts": "none"})
+    options = replace(ReadOptions(**store.reading()), parts="none")
     return read_query(query.path, query.item, store.sampling, up or store.common_up, options).upright
 
 

@@ -97,9 +97,9 @@ def show(
 
     if isinstance(store, str | os.PathLike) and (shape := file_item(os.fspath(store))):
         if view == "neighbours":
-            store, queries = None, [store, *queries]
+            queries, store = [store, *queries], None
         elif view in ("pgi", "parts") and not (found or filtered or pgi):
-            save_sheet(file_sheet(*shape, view, up, ReadOptions(columns, parts)), file)  # type: ignore[arg-type]
+            save_sheet(file_sheet(*shape, view, up, ReadOptions(columns, parts)), file)
             return ShowReport(file, view, [os.fspath(store)], [])
         else:
             raise PgiError(
