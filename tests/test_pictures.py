@@ -17,6 +17,7 @@ from pgitool.pictures import clouds
 from pgitool.pictures.confusion import RIGHT, WRONG, save_confusion
 from pgitool.pictures.curves import _panels, save_curves
 from pgitool.pictures.images import LOST, draw_image, pixel_colours, place_colours
+from pgitool.pictures.meshes import draw_mesh
 from pgitool.pictures.sheet import LEGEND_LINES, Cell, Panel, Sheet, _Page, save_sheet
 from pgitool.pictures.text import Lettering
 from pgitool.tools.search import clusters
@@ -69,6 +70,19 @@ def test_z_is_up_and_the_near_hides_the_far():
     red, green, blue = clouds.draw_cloud(points, np.array(colours), 200).astype(int).transpose(2, 0, 1)
     assert np.nonzero(red > blue + 80)[0].max() < np.nonzero(blue > red + 80)[0].min()
     assert not (green > red + 30).any()
+
+
+def test_a_mesh_is_solid_whatever_its_winding_and_the_near_side_hides_the_far():
+    box = toy("box")
+    top = box.vertices[box.faces, 2].min(axis=1) > 0
+    drawn = draw_mesh(box, np.where(top[:, None], RED, BLUE), 60)
+    assert np.array_equal(
+        drawn,
+        draw_mesh(pgitool.Mesh(box.vertices, box.faces[:, ::-1]), np.where(top[:, None], RED, BLUE), 60),
+    )
+    red, green, blue = drawn[20:28, 24:36].reshape(-1, 3).T
+    assert red.min() > 100 and max(green.max(), blue.max()) < 50
+    assert (drawn[..., 2].astype(int) - drawn[..., 0] > 80).sum() > 200
 
 
 def test_copies_of_points_do_not_shrink_the_balls():
@@ -218,8 +232,8 @@ def test_show_draws_stored_and_predicted_parts(labelled, sheets):
     assert all(has_colour(cell.panels[1].pixels, colour) for _, colour in cell.legend)
 
     run = pgitool.train_seg(labelled, epochs=1)
-    report = pgitool.show(labelled, run=run.folder)
-    assert (report.view, report.shapes) == ("parts", ["rod/test/6.off", "rod/test/7.off"])
+    report = pgitool.show(labelled, view="parts")
+    assert report.shapes == ["rod/test/6.off", "rod/test/7.off"]
     right = [float(c.panels[1].caption.split()[1].strip("%")) for c in sheets[1].cells]
     assert np.mean(right) == pytest.approx(100 * pgitool.eval_seg(labelled)["accuracy"], abs=0.1)
     with pytest.raises(PgiError, match="it knows: rod"):

@@ -43,7 +43,7 @@ def show(store: str | None, as_json: bool, **rest: Any) -> None:
 
     \b
     pgi         each cloud, coloured by place in its image, beside that image
-    parts       part labels; with --run, beside a segmenter's predictions
+    parts       part labels; after `train seg`, beside the predictions
     upsampling  each cloud before and after
     neighbours  each query beside the shapes nearest to it
     map         the collection in clusters, which also go to a CSV for `sample --labels`

@@ -1,6 +1,7 @@
 """A cloud as shaded balls, through a depth buffer."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,13 +50,20 @@ class Camera:
         return (points @ VIEW.T - self.center) * self.zoom * (1, -1, 1) + (0.5, 0.5, 0)
 
 
+class Fragments(NamedTuple):
+    """What is seen at each covered pixel of a supersampled picture."""
+
+    down: np.ndarray
+    across: np.ndarray
+    nearness: np.ndarray
+    normals: np.ndarray  # [..., 3]: right, up, and towards the eye
+    colours: np.ndarray
+
+
 def draw_cloud(
     points: np.ndarray, colours: np.ndarray, size: int, camera: Camera | None = None
 ) -> np.ndarray:
     """A [size, size, 3] uint8 picture, on white, of [P, 3] points with z up and their uint8 colours."""
-    from PIL import Image
-    from scipy.ndimage import gaussian_filter
-
     camera, side = camera or Camera.fitting(points), size * SUPERSAMPLING
     places, radius = camera.project(points) * side, max(camera.radius * side, 1.0)
     owner = _nearest_balls(places, radius, side)
@@ -64,6 +72,15 @@ def draw_cloud(
     right, up = (across + 0.5 - places[ball, 0]) / radius, (places[ball, 1] - down - 0.5) / radius
     normals = np.stack([right, up, np.sqrt((1 - right**2 - up**2).clip(0))], axis=1)
     nearness = (places[ball, 2] + radius * normals[:, 2]) / side
+    return shaded(Fragments(down, across, nearness, normals, colours[ball]), points, camera, size)
+
+
+def shaded(fragments: Fragments, points: np.ndarray, camera: Camera, size: int) -> np.ndarray:
+    """The lit picture, over the shadow that `points` cast."""
+    from PIL import Image
+    from scipy.ndimage import gaussian_filter
+
+    (down, across, nearness, normals, colours), side = fragments, size * SUPERSAMPLING
 
     def blurred(
         rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | None, reach: float
@@ -88,9 +105,7 @@ def draw_cloud(
     fade = np.outer(edge.clip(0, 1), edge.clip(0, 1))  # or the picture's border would cut the shadow off
     shadow = SHADOW_DARKNESS * (1 - np.exp(-cover)) * fade
     picture = np.repeat(np.rint(255 * (1 - shadow[..., None])).astype(np.uint8), 3, axis=2)
-    picture[down, across] = (colours[ball] * shade[:, None] + (46 * lit**20 * (1 - sunk))[:, None]).clip(
-        0, 255
-    )
+    picture[down, across] = (colours * shade[:, None] + (46 * lit**20 * (1 - sunk))[:, None]).clip(0, 255)
     return np.asarray(Image.fromarray(picture).reduce(SUPERSAMPLING))
 
 

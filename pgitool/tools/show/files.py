@@ -14,16 +14,16 @@ from pgitool.pictures.sheet import Cell, Panel, Sheet
 from pgitool.pipeline.query import prepare_query, read_query
 from pgitool.report import item_name
 from pgitool.settings import Sampling
+from pgitool.tools.show.settings import MAX_POINTS
 from pgitool.tools.show.views import KEY, PGI_NOTE, legend, pgi_panels
 from pgitool.writers.parts import part_colours
 
-DETAIL = Sampling(points=40_000)
 LARGE = 480  # pixels a side
 
 
 def file_sheet(path: Path, item: int, view: str, up: str | None, options: ReadOptions) -> Sheet:
     """The shape in its own colours, then its labels if it has any, then its PGI as `sample` would make it."""
-    query = read_query(path, item, DETAIL, up, options)
+    query = read_query(path, item, Sampling(MAX_POINTS), up, options)
     shape, sample, points = query.shape, query.sample, query.upright[:, :3]
     colours, camera = sampled_attributes(shape, sample)[0], Camera.fitting(points)
     size = f"{len(shape.points):,} points" if isinstance(shape, Cloud) else f"{len(shape.faces):,} triangles"

@@ -1,32 +1,45 @@
 """The sheets that show a network's output."""
 
 import numpy as np
-import torch
 
-from pgitool.data.dataset import ShapeDataset
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
-from pgitool.geometry.shapes import Labels
+from pgitool.geometry.face_graph import FaceGraph
+from pgitool.geometry.shapes import Labels, Mesh
+from pgitool.geometry.surface import Surface
 from pgitool.io.problems import blaming
 from pgitool.models.registry import ModelLike
 from pgitool.pictures.clouds import Camera, draw_cloud
 from pgitool.pictures.images import height_colours
 from pgitool.pictures.sheet import Cell, Panel, Sheet
+from pgitool.pipeline.originals import source_shape
 from pgitool.report import log
-from pgitool.store.format import NONE
+from pgitool.settings import AXES
 from pgitool.store.store import Store
 from pgitool.tasks.pu.models import load_upsampler
 from pgitool.tasks.pu.upsample import upsample_cloud
-from pgitool.tasks.seg.data import LabelledPoints, known_categories, parts_in
-from pgitool.tasks.seg.scores import score_shape
+from pgitool.tasks.seg.data import category_of, known_categories, parts_in
+from pgitool.tasks.seg.evaluate import score_example, source_example
 from pgitool.tasks.seg.segmenter import Segmenter
+from pgitool.tools.show.parts import draw_labelled, renamed
 from pgitool.tools.show.settings import MAX_RATIO
 from pgitool.tools.show.views import legend, shapes_in_order, titles, upright
-from pgitool.training.runs import Run
-from pgitool.writers.parts import part_colours
+from pgitool.training.runs import Run, finished_run
 
 SEGMENTED, UPSAMPLED = 220, 340  # pixels a side
 MOST_UPSAMPLED = 8192  # points of a shape; no gaps show between more
+
+
+def last_segmenter(store: Store, rows: np.ndarray, device: str | None) -> Run | None:
+    """The store's last finished one, if it opens without the user's code and knows any of these shapes."""
+    if (run := finished_run("seg", store, None)) is not None:
+        try:
+            Segmenter(run, None, device, store)
+            rows_known_to(store, rows, run)
+        except PgiError as error:
+            log.info("Drawing no predictions: %s", error)
+            return None
+    return run
 
 
 def rows_known_to(store: Store, rows: np.ndarray, run: Run) -> np.ndarray:
@@ -37,28 +50,34 @@ def rows_known_to(store: Store, rows: np.ndarray, run: Run) -> np.ndarray:
     return rows
 
 
-@torch.no_grad()
 def prediction_sheet(
     store: Store, rows: np.ndarray, run: Run, model: ModelLike, workers: int | None, device: str | None
 ) -> Sheet:
-    segmenter = Segmenter(run, model, device, store)
+    segmenter, cells = Segmenter(run, model, device, store), []
     parts = parts_in(store, rows, segmenter.parts)
-    dataset, cells = ShapeDataset(LabelledPoints(store, parts, segmenter.settings, None), rows), []
-    for item, shape in enumerate(shapes_in_order(store, rows, None)):
-        *inputs, stored, _ = dataset.batch(torch.tensor([item]))
-        points, category = upright(shape), list(parts)[int(inputs[-1])]
+    for stored in shapes_in_order(store, rows, None):
+        category, up = category_of(store, int(stored.arrays["label"])), AXES[stored.arrays["up"]]
         with torch_threads(workers):
-            logits = segmenter.logits(inputs)
-        predicted, truth = (both[0, : len(points)].cpu().numpy() for both in (logits.argmax(dim=2), stored))
-        names, drawn = parts[category], {"predicted": predicted}
-        if (truth != NONE).any():
-            score = score_shape(category, truth, predicted, len(names))
-            drawn = {"stored": truth, f"predicted: {score.accuracy:.1%} right": predicted}
-        colours = part_colours(len(names))
-        panels = [Panel(draw_cloud(points, colours[drawn[text]], SEGMENTED), text) for text in drawn]
-        shown = Labels(np.concatenate(list(drawn.values())), names)
-        cells.append(Cell(*titles(store, shape), panels, legend(shown)))
-    return Sheet("Parts", f"Predicted by {run.folder}, beside the stored labels where there are any.", cells)
+            if stored.labels(store) is None:
+                shape, names = source_shape(store, stored.row) or stored.cloud(), parts[category]
+                graph = FaceGraph(Surface(shape)) if isinstance(shape, Mesh) else None
+                drawn = {
+                    "predicted": segmenter.label_elements(segmenter.query(shape, up), category, graph)[0]
+                }
+            else:
+                example = source_example(store, stored)
+                score, predicted = score_example(segmenter, parts, example)
+                shape, (truth, names, *_) = example.shape, renamed(example.labels, parts[category])
+                drawn = {"labels": truth, f"predicted: {score.accuracy:.1%} right": predicted}
+        panels = [
+            Panel(draw_labelled(shape, up, Labels(drawn[text], names), SEGMENTED), text) for text in drawn
+        ]
+        cells.append(
+            Cell(*titles(store, stored), panels, legend(Labels(np.concatenate(list(drawn.values())), names)))
+        )
+    return Sheet(
+        "Parts", f"Predicted by {run.folder}, beside the files' own labels where there are any.", cells
+    )
 
 
 def upsampling_sheet(

@@ -21,9 +21,10 @@ from pgitool.store.store import Store, open_store
 from pgitool.tools.search.library import Library
 from pgitool.tools.search.nearest import Query, file_item, resolve
 from pgitool.tools.show.files import file_sheet
+from pgitool.tools.show.parts import parts_sheet
 from pgitool.tools.show.settings import MAX_CLUSTERS, MAX_HITS, MAX_SHAPES, VIEWS
 from pgitool.tools.show.similar import map_sheet, neighbours_sheet
-from pgitool.tools.show.views import parts_sheet, pgi_sheet
+from pgitool.tools.show.views import pgi_sheet
 from pgitool.writers.csv import write_csv
 
 if TYPE_CHECKING:
@@ -118,6 +119,10 @@ def show(
     rows = rows[store.column("draw")[rows] == 0]
     if view == "map":
         return _show_map(Library(store, vectors, device), rows, file, count, clusters, seed, overwrite)
+    if view == "parts" and found is None and pgi is None and any(Path().glob("runs/seg-*")):
+        from pgitool.tools.show.networks import last_segmenter  # this needs torch
+
+        found = last_segmenter(store, rows, device)
     if view == "parts" and found is None:
         rows = _with_parts(store, rows)
     if found is not None or view == "upsampling":

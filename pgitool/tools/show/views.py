@@ -21,7 +21,7 @@ PGI_NOTE = "The image has xyz as RGB. Left of it, each point has the colour of i
 
 
 def pgi_sheet(store: Store, rows: np.ndarray, pgi: str | None) -> Sheet:
-    pgi, cells = _encoding(store, pgi), []
+    pgi, cells = encoding_shown(store, pgi), []
     for shape in shapes_in_order(store, rows, pgi):
         cells.append(Cell(*titles(store, shape), pgi_panels(upright(shape), shape.arrays.get("index"))))
     note = PGI_NOTE
@@ -34,17 +34,6 @@ def pgi_panels(points: np.ndarray, index: np.ndarray | None = None) -> list[Pane
     index = grid_layout(points) if index is None else index
     cloud = draw_cloud(points, place_colours(index, len(points)), CLOUD)
     return [Panel(cloud), Panel(draw_image(xyz_colours(points)[index], IMAGE))]
-
-
-def parts_sheet(store: Store, rows: np.ndarray, pgi: str | None) -> Sheet:
-    pgi, cells = _encoding(store, pgi), []
-    for shape in shapes_in_order(store, rows, pgi):
-        labels = shape.labels(store)
-        assert labels is not None
-        colours = part_colours(len(labels.names))[labels.values]
-        panels = [draw_cloud(upright(shape), colours, CLOUD), draw_image(colours[_index(shape)], IMAGE)]
-        cells.append(Cell(*titles(store, shape), [Panel(panel) for panel in panels], legend(labels)))
-    return Sheet("Parts", f"The stored labels, on each cloud and in its image ({pgi or 'direct'}).", cells)
 
 
 def shapes_in_order(store: Store, rows: np.ndarray, pgi: str | None) -> list[StoredShape]:
@@ -68,11 +57,7 @@ def legend(labels: Labels) -> Legend:
     return [(names[part], colours[part]) for part in np.unique(labels.values % len(names))]
 
 
-def _encoding(store: Store, pgi: str | None) -> str | None:
+def encoding_shown(store: Store, pgi: str | None) -> str | None:
     if (found := optional_encoding(store, pgi)) is None:
         log.info("The store has no lossless images yet, so these shapes are laid out as `direct` would")
     return found
-
-
-def _index(shape: StoredShape) -> np.ndarray:
-    return shape.arrays["index"] if "index" in shape.arrays else grid_layout(upright(shape))
