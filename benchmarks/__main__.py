@@ -13,6 +13,7 @@ QUICK = (
     "fields",
     "strays",
     "copies",
+    "discovery",
     "prediction",
 )
 SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale", "many", "cluster")

@@ -246,7 +246,6 @@ def test_a_new_copy_joins_its_twin_in_a_store_of_0_2_0(tmp_path, sources):
     shutil.unpack_archive(ROOT / "tests/fixtures/version-1-seg-pu.zip", tmp_path)
     old = open_store("parts.zarr")
     before = splits_of(old)
-    Path("eval-seg.json").unlink()
     for row in np.flatnonzero(old.summary["draw"] == 0):
         kind = old.classes[old.summary["label"][row]]
         write_mesh(Path("more", kind, f"{row}.stl"), read_shape(old.source_file(row)))

@@ -198,3 +198,32 @@ def test_files_that_only_mention_splits_are_left_alone(source):
         "../train.txt": "other_1\nother_2\nother_3\nb1",
     }
     assert set(splits(source(files, [*SHAPES, "bed/1.off", "bed/test_1.off"])).values()) == {None}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        both("train.flist", "test.flist") | {"train.py": "import torch", "test.log": "0.9"},
+        both("split.train", "split.test"),
+        both("trn.txt", "tst.txt"),
+        both("shapenettrain.txt", "shapenettest.txt") | {"latest.txt": TRAIN[0]},
+        {"splits.toml": f"train = {TRAIN}\ntest = {TEST}\n"},
+        {"meta.csv": table(",path,x,y,z,split\n", "{0},{1},1,2,3,{2}\n")},
+        {"meta.csv": table("file,test\n", "{1},{3}\n")},
+        {"meta.csv": table("file,split\n", "{1},{2}_unseen\n")},
+    ],
+)
+def test_lists_with_unusual_names_and_columns_are_followed(source, files):
+    assert splits(source(files)) == SHAPES
+
+
+@pytest.mark.parametrize("heading", ["split", "train/test"])
+def test_a_column_of_splits_in_a_private_code_is_refused(source, heading):
+    with pytest.raises(PgiError, match="'0', '1' in its column of splits"):
+        splits(source({"meta.csv": table(f"file,{heading}\n", "{1},{3}\n")}))
+
+
+@pytest.mark.parametrize("classes", [("bus", "car", "model_train"), ("valid_scans", "cracked_scans")])
+def test_a_longer_name_with_a_split_s_word_stays_a_class(source, classes):
+    listing = discover(source({}, [f"{name}/a.off" for name in classes]))
+    assert {(entry.label, entry.split) for entry in listing.entries} == {(name, None) for name in classes}

@@ -15,7 +15,14 @@ from pgitool.pipeline.sources.tables import cells_of, header_of, is_shape_name
 LIST_OR_NOTES = "list or notes"
 ARCHIVE = "archive"
 ANY_TEXT = (".txt", ".csv", ".tsv", ".asc")  # Only the content says whether these hold points.
+UNREAD_LISTS = (".pkl", ".pickle", ".mat", ".xlsx", ".xls", ".ods", ".parquet")
+_LIST_SUFFIXES = (".json", ".jsonl", ".lst", ".list", ".yaml", ".yml", ".split")
+LISTS = (LIST_OR_NOTES, *_LIST_SUFFIXES, "no extension")
 
+_CODE = {
+    *("py", "ipynb", "sh", "bat", "ps1", "m", "r", "lua", "js", "c", "cpp", "slurm", "sbatch", "log", "out"),
+    *("err", "md", "html", "cfg", "ini", "conf", "gin", "prototxt", "pdf", "svg"),
+}
 _SYSTEM = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "lost+found"}
 _README = re.compile(r"(read_?me|licen[cs]e|copying|changelog|citation)(?![a-z])")
 _KINDS = {
@@ -56,7 +63,24 @@ def file_kind(folder: Path, name: str) -> str | None:
         return "part labels"
     if known:
         return None if _may_hold_points(folder / name) else LIST_OR_NOTES
+    if (
+        suffix not in _KINDS
+        and suffix not in (*_LIST_SUFFIXES, *UNREAD_LISTS)
+        and _is_odd_list(folder / name)
+    ):
+        return LIST_OR_NOTES
     return _KINDS.get(suffix, suffix or "no extension")
+
+
+def _is_odd_list(path: Path) -> bool:
+    """Whether a file such as `train.flist` or `split.test` is text that is named as a split list."""
+    stem, _, ending = path.name.lower().rpartition(".")
+    if not (split_named(stem) or split_named(ending) or stem in ("split", "splits")) or ending in _CODE:
+        return False
+    try:
+        return b"\0" not in text_head(path)
+    except (OSError, ShapeError):
+        return False
 
 
 def text_head(path: Path) -> bytes:
@@ -80,8 +104,13 @@ def _may_hold_points(path: Path, lines: int = 1) -> bool:
 def _lists_shapes(head: str) -> bool:
     """Whether a table with numbers has a row per shape, not per point, as ShapeNetCore's all.csv has."""
     rows = [cells for _, cells in cells_of("\n".join(head.split("\n", 4)[:4]))]
-    if not rows or names_positions(rows[0]):
+    if len(rows) < 2:
         return False
-    if (header := header_of(rows[0])) and header.split is not None:
-        return True
-    return len(rows) > 1 and all(is_shape_name(cells[0]) for cells in rows[1:])
+    for column in zip(*rows[1:], strict=False):
+        if all(map(is_shape_name, column)) and len(set(column)) == len(column):
+            return True
+    return (
+        not names_positions(rows[0])
+        and (header := header_of(rows[0])) is not None
+        and header.split is not None
+    )

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pgitool.errors import PgiError, ShapeError
-from pgitool.io.files import list_folder
+from pgitool.io.files import is_file, list_folder
 from pgitool.io.formats import suffix_of
 from pgitool.io.problems import blaming
-from pgitool.pipeline.sources.kinds import file_kind, text_head
-from pgitool.pipeline.sources.list_files import MOST_HINTS, Rows, read_tables
+from pgitool.pipeline.sources.kinds import LISTS, UNREAD_LISTS, file_kind, text_head
+from pgitool.pipeline.sources.list_files import MOST_HINTS, Rows, Table, read_tables
 from pgitool.pipeline.sources.listing import Listing
 from pgitool.pipeline.sources.names import Fit, without_extension
 from pgitool.pipeline.sources.shapes import Shapes
@@ -31,7 +31,7 @@ from pgitool.pipeline.sources.splits import (
     words_of,
 )
 from pgitool.pipeline.sources.tables import is_shape_name
-from pgitool.pipeline.sources.tree import LISTS, UNREAD_LISTS, Tree
+from pgitool.pipeline.sources.tree import Tree
 
 _LIST_FOLDER = re.compile(
     r"(?:(?:train|val|test|data|dataset|official|file)[-_ ]?)*(?:split|list)s?(?:[-_ ]?files|[-_ v\d]*)"
@@ -112,7 +112,7 @@ def _list_file(path: Path, name: str, scope: str, between: list[str]) -> Iterato
     words = words_of(stem)
     if not _NOT_LISTS.isdisjoint(words) or re.search(r"id2\w+$", stem):
         return
-    split = split_mentioned(stem)
+    split = split_mentioned(stem) or split_named(suffix_of(name)) or _by_partner(path)
     if split is None and _in_list_folder(between):
         split = next(filter(None, map(split_mentioned, reversed(between))), None)
     declared = any("split" in word for word in words) or {TRAIN, TEST} <= set(words)
@@ -120,6 +120,14 @@ def _list_file(path: Path, name: str, scope: str, between: list[str]) -> Iterato
         declared |= split is not None
     if declared or _mentions_splits(path):
         yield ListFile(path, name, scope, split, declared, (without_split(stem), *between))
+
+
+def _by_partner(path: Path) -> str | None:
+    """`shapenettest.txt` lists a split if there is a `shapenettrain.txt`, unlike `latest.txt`."""
+    for split, partner in (TRAIN, TEST), (TEST, TRAIN), (VAL, TRAIN):
+        if split in path.name and is_file(path.with_name(path.name.replace(split, partner))):
+            return split
+    return None
 
 
 def _mentions_splits(path: Path) -> bool:
@@ -211,6 +219,7 @@ class Lists:
         missing: list[str] = []
         before = self._matched
         for table in tables:
+            self._check_words(table, file)
             for rows in table.named_rows(names):
                 missing += self._claim(rows, (*table.hints, *file.hints), file)
         example = missing[-1] if missing else None
@@ -233,6 +242,20 @@ class Lists:
             self.faults.append(
                 PgiError(problem, f"write names like {names.paths[0]}, or move the file away", file.path)
             )
+
+    def _check_words(self, table: Table, file: ListFile) -> None:
+        """A column of splits may hold words or numbers that only its maker understands."""
+        if not table.header or table.header.split is None:
+            return
+        words = {table.header.split_word(cells) for cells in table.rows} - {""}
+        if not (unknown := sorted(word for word in words if not split_named(word))):
+            return
+        problem = f"has {', '.join(map(repr, unknown[:4]))} in its column of splits"
+        if len(unknown) < len(words):
+            self._doubts.append(f"{file.name} {problem}, so those rows give no split")
+        elif any(map(self.shapes.index(file.scope).find, filter(None, table.rows[0]))):
+            fix = "write train, val or test there, or rename the column"
+            self.faults.append(PgiError(problem, fix, file.path))
 
     def _claim(self, rows: Rows, hints: tuple[str, ...], file: ListFile) -> list[str]:
         """Returns the names that match no shape."""

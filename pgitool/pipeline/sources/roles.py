@@ -7,7 +7,7 @@ from pgitool.io.names import composed
 from pgitool.pipeline.sources.splits import (
     TRAIN,
     held_out,
-    is_plain_word,
+    may_be_class,
     split_mentioned,
     split_named,
     without_split,
@@ -66,7 +66,7 @@ def _roles(folders: list[Folder], parent: Folder) -> Roles:
     if len({roles[folder.name][0] for folder in unsure}) == 1:
         for folder in unsure:
             holds_classes = len(others) == 1 and (folder.depth or 0) > (others[0].depth or 0)
-            if is_plain_word(folder.name) and not holds_classes:
+            if may_be_class(folder.name) and not holds_classes:
                 del roles[folder.name]
     return roles
 
@@ -91,17 +91,17 @@ def _paired(mentions: dict[str, str], every: bool) -> Roles:
 
 
 def _doubts(folders: list[Folder], roles: Roles) -> list[str]:
-    other = min((f.name for f in folders if f.name not in roles and not is_plain_word(f.name)), default=None)
+    other = min((f.name for f in folders if f.name not in roles and not split_named(f.name)), default=None)
     if other is None:
         return []
     doubts = []
-    for folder in sorted((f for f in folders if is_plain_word(f.name)), key=lambda folder: folder.name):
-        if folder.name not in roles:
+    for folder in sorted((f for f in folders if split_named(f.name)), key=lambda folder: folder.name):
+        if folder.name not in roles and not any(split_named(child.name) for child in folder.children):
             doubts.append(
                 f"{folder.path} is taken for a class, like {other}/ beside it; "
-                f"if it is a split, rename it {folder.name}_set"
+                f"if it is a split, rename it {split_named(folder.name)}_set"
             )
-        elif folder.shapes and not _NO_CLASS.fullmatch(other.lower()):
+        elif folder.name in roles and folder.shapes and not _NO_CLASS.fullmatch(other.lower()):
             doubts.append(
                 f"{folder.path} is taken for a split, so its shapes have no class, unlike those of {other}/; "
                 f"if it is a class, give --labels a file with the rows `name,class` and "

@@ -24,9 +24,8 @@ class Shapes:
         """The places of the shapes in the folder with this prefix, at any depth."""
         if not prefix:
             return range(len(self.names))
-        return range(
-            bisect_left(self.names, prefix), bisect_left(self.names, prefix[:-1] + "0")
-        )  # "0" follows "/".
+        after = prefix[:-1] + "0"  # which follows "/"
+        return range(bisect_left(self.names, prefix), bisect_left(self.names, after))
 
     def index(self, prefix: str) -> Names:
         """Those shapes' names. Its places count from the start of `below(prefix)`."""

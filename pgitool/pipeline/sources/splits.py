@@ -5,18 +5,13 @@ from functools import lru_cache
 
 TRAIN, VAL, TEST = "train", "val", "test"
 EVAL = "eval"  # Validation where there is a test split too, and otherwise the test split.
-HELD_OUT = (
-    TRAIN,
-    VAL,
-    EVAL,
-    TEST,
-)  # Where two sources disagree the later wins, so that no test shape trains.
+HELD_OUT = TRAIN, VAL, EVAL, TEST  # Where two sources disagree the later wins, so that no test shape trains.
 
 _WORDS = {
-    **dict.fromkeys(("train", "training", "trainval", "训练", "训练集"), TRAIN),
+    **dict.fromkeys(("train", "training", "trainval", "trn", "训练", "训练集"), TRAIN),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "验证", "验证集"), VAL),
     **dict.fromkeys(("eval", "evaluation"), EVAL),
-    **dict.fromkeys(("test", "testing", "holdout", "heldout", "测试", "测试集"), TEST),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout", "tst", "测试", "测试集"), TEST),
 }
 _FILLER = (
     "(?:(?:sub|data)?sets?|data|splits?|files?|lists?|names?|ids?|samples?|shapes?|mesh(?:es)?|models?"
@@ -25,7 +20,7 @@ _FILLER = (
 _SPLIT = re.compile(f"{_FILLER}({'|'.join(sorted(_WORDS, key=len, reverse=True))}){_FILLER}")
 _LONGEST = 40  # letters of a name that could be a split
 MENTION = re.compile(
-    "|".join(("train", "val", "test", "dev", "h[oe]ld", "split", "训练", "验证", "测试")), re.I
+    "|".join(("train", "val", "test", "trn", "tst", "dev", "h[oe]ld", "split", "训练", "验证", "测试")), re.I
 )
 """A quick first test: text without a match says nothing of splits."""
 
@@ -33,6 +28,12 @@ MENTION = re.compile(
 def is_plain_word(name: str) -> bool:
     """Whether a name is a split's word alone, and so could also be a class, as `train` and `valid` can."""
     return name.lower() in _WORDS
+
+
+def may_be_class(name: str) -> bool:
+    """The same, or a longer name of a class: `model_train`, or `valid_scans` beside `bent_scans`."""
+    split = split_named(name)
+    return is_plain_word(name) or (split in (TRAIN, VAL) and not re.search("set|split", name.lower()))
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pgitool.errors import ShapeError
 from pgitool.io.formats import find_format
 from pgitool.io.names import composed
-from pgitool.pipeline.sources.splits import TEST, TRAIN, VAL, split_named
+from pgitool.pipeline.sources.splits import TEST, TRAIN, VAL, split_mentioned, split_named
 
 # Headings without case and punctuation, best first.
 _NAMES = (
@@ -17,6 +17,7 @@ _NAMES = (
         "name",
         "filename",
         "file",
+        "fname",
         "path",
         "filepath",
         "objectpath",
@@ -24,9 +25,8 @@ _NAMES = (
         "model",
         "mesh",
         "scan",
-        "scene",
     ),
-    *("folder", "directory", "modelid", "objectid", "shapeid", "scanid", "sceneid", "id"),
+    *("scene", "folder", "directory", "modelid", "objectid", "shapeid", "scanid", "sceneid", "id"),
 )
 _CLASSES = ("class", "classname", "label", "category", "labels", "classid", "categoryname", "target", "type")
 _SPLITS = re.compile(r"(?:data(?:set)?)?split(?:name|type)?|set|subset|partition")
@@ -54,7 +54,7 @@ class Header(NamedTuple):
         word = cell(cells, self.split)
         if self.flagged and (flag := _FLAGS.get(word.lower())) is not None:
             return self.flagged if flag else (TEST if self.flagged == TRAIN else TRAIN)
-        return word
+        return split_mentioned(word) or word
 
 
 def cell(cells: Cells, column: int | None) -> str:
@@ -106,7 +106,8 @@ def header_of(cells: Cells) -> Header | None:
     name, label = (next((plain.index(w) for w in words if w in plain), None) for words in (_NAMES, _CLASSES))
     split = next((at for at, word in enumerate(plain) if _is_split_heading(word)), None)
     # A bare `train` is a heading only among others, as it is also what a row may say.
-    prefix = "(?:is|in)?" if name is not None and label is not None else "is"
+    is_heading = name is not None and (label is not None or plain[name].startswith(("file", "path", "name")))
+    prefix = "(?:is|in)?" if is_heading else "is"
     found = (re.fullmatch(f"{prefix}(.+)", word) for word in plain)
     flags = [(at, flag) for at, word in enumerate(found) if word and (flag := split_named(word[1]))]
     header = Header(name, label, *flags[0]) if split is None and flags else Header(name, label, split)

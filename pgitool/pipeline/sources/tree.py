@@ -7,7 +7,7 @@ from pathlib import Path
 from pgitool.io.files import folder_name, list_folder
 from pgitool.io.formats import suffix_of
 from pgitool.io.formats.scene import scene_members
-from pgitool.pipeline.sources.kinds import ANY_TEXT, LIST_OR_NOTES, file_kind, folder_kind, is_hidden
+from pgitool.pipeline.sources.kinds import ANY_TEXT, LISTS, UNREAD_LISTS, file_kind, folder_kind, is_hidden
 from pgitool.pipeline.sources.listing import Listing
 
 # What lies beside KITTI's `velodyne` folder. Some of it is tables of numbers, or ends in .bin.
@@ -16,8 +16,6 @@ _KITTI_EXTRAS = {
     *("image_2", "image_3", "voxels", "planes", "instance", "velodyne_reduced", "predictions"),
 }
 _GLTF = (".gltf", ".glb")
-LISTS = (LIST_OR_NOTES, ".json", ".jsonl", ".lst", ".list", ".yaml", ".yml", ".split", "no extension")
-UNREAD_LISTS = (".pkl", ".pickle", ".mat", ".xlsx", ".xls", ".ods", ".parquet")
 
 Trail = tuple[str, ...]  # The real paths of the folders that lead to one, itself last.
 
