@@ -13,9 +13,11 @@ from pgitool.errors import PgiError, ShapeError
 from pgitool.geometry.frames import TO_Z_UP, normalise, upright
 from pgitool.geometry.sampling import Sample, sample_shape
 from pgitool.geometry.shapes import Cloud, Mesh
-from pgitool.geometry.validate import ShapeLike, as_cloud, as_mesh, as_shape
+from pgitool.geometry.strays import find_strays
+from pgitool.geometry.validate import ShapeLike, as_cloud, as_mesh, as_shape, is_mesh_pair
 from pgitool.io.problems import blaming
 from pgitool.io.read import read_shape
+from pgitool.pipeline.query import log_left_out
 from pgitool.settings import AXES, MAX_POINTS, MIN_POINTS, Sampling, check_choice, check_range
 
 if TYPE_CHECKING:
@@ -79,7 +81,11 @@ def sample_mesh(
             raise PgiError("a file has its own faces", "give a file alone, or vertices and faces")
         with blaming(os.fspath(mesh)):
             return sample_shape(read_shape(os.fspath(mesh)), points, method, (seed, 0))
-    if faces is None and not hasattr(mesh, "points") and not hasattr(mesh, "vertices"):
+    if (
+        faces is None
+        and (hasattr(mesh, "dtype") or isinstance(mesh, list | tuple))
+        and not is_mesh_pair(mesh)
+    ):
         raise ShapeError("vertices need their faces", "to thin a cloud, call sample_shape(points)")
     return sample_shape(as_shape(mesh) if faces is None else as_mesh(mesh, faces), points, method, (seed, 0))
 
@@ -120,6 +126,9 @@ def embed_points(
     cloud = _cloud(points, up)
     if normals is not None:
         cloud = as_cloud(replace(cloud, normals=normals))  # type: ignore[arg-type]
+    if len(strays := find_strays(cloud.points)):
+        log_left_out("the cloud", {"stray": len(strays)})
+        cloud = cloud.without(np.bincount(strays, minlength=len(cloud.points)) > 0, "stray")
     encoder = Encoder.new(mode, len(cloud.points), weights=weights, device=device)
     return encoder([upright(normalise(cloud.points)[0], cloud.normals, AXES.index(up))])[0][0]
 

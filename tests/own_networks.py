@@ -37,3 +37,33 @@ class OwnLoss(nn.Sequential):
 
     def metrics(self):
         return {"free": self.free.item(), "slow": self.slow.item()}
+
+
+class LibraryStyle(nn.Sequential):
+    """Returns more than logits, and uses the optional methods' names for other things."""
+
+    def __init__(self, num_classes=1000, wrap=lambda logits: {"logits": logits}):
+        super().__init__(nn.Conv2d(3, num_classes, 1), nn.AdaptiveMaxPool2d(1), nn.Flatten())
+        self.wrap, self.metrics, self.loss = wrap, {}, nn.CrossEntropyLoss()
+
+    def forward(self, images):
+        return self.wrap(self[2](self[1](self[0](images))))
+
+    def on_train_start(self):
+        raise AssertionError
+
+    def parameter_groups(self):
+        return [{"params": self[0].weight, "lr_scale": 2}]
+
+
+def like_torchvision(*, weights=None, **kwargs):
+    return LibraryStyle(**kwargs)
+
+
+def like_timm(pretrained=False, **kwargs):
+    assert pretrained is False
+    return LibraryStyle(wrap=lambda logits: (logits, None), **kwargs)
+
+
+def fails_backwards(classes):
+    return LibraryStyle(classes, lambda logits: logits.sigmoid().add_(1))

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import trimesh
 from toys import ROOT, toy, write_mesh
 
 import pgitool
@@ -72,9 +73,8 @@ def test_arrays_are_embedded_as_a_store_is(sampled):
         (POINTS[None], r"not \(1, 20, 3\)"),
         (POINTS[:0], "some rows"),
         ([[1, 2, 3], [4, 5]], "cannot be made an array"),
-        (torch.ones(9, 3, requires_grad=True), "detach"),
         (POINTS.astype(complex), "real numbers"),
-        ("cloud.ply", "real numbers"),
+        ("cloud.ply", "read_shape"),
         (np.vstack([POINTS, [0, np.nan, 0]]), "row 20"),
         (np.ones((9, 3)), "one place"),
     ],
@@ -151,3 +151,18 @@ def test_the_upsampler_script_makes_weights(example, command, monkeypatch, short
     example("train_shipped_upsampler.py", "data", "work", "--epochs", 1, "--out", "new.safetensors")
     weights = Weights.read("new.safetensors")
     assert weights.about["task"] == "pu" and len(weights.trained_on) == 2
+
+
+def test_a_mesh_may_be_a_pair_of_tensors_or_a_scene():
+    mesh = toy("rod")
+    pair = torch.tensor(mesh.vertices, requires_grad=True), torch.tensor(mesh.faces)
+    scene = trimesh.Scene(trimesh.Trimesh(mesh.vertices, mesh.faces, process=False))
+    for given in pair, scene:
+        assert np.array_equal(pgitool.sample_mesh(given).points, pgitool.sample_mesh(mesh).points)
+    with pytest.raises(pgitool.PgiError, match="read_shape"):
+        pgitool.encode_points("rod.off")
+
+
+def test_a_stray_does_not_change_a_vector():
+    points = pgitool.sample_mesh(toy("box")).points
+    assert np.array_equal(pgitool.embed_points(np.vstack([points, [0, 0, 9]])), pgitool.embed_points(points))

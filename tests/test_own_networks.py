@@ -1,6 +1,7 @@
 """Users' own networks, from training to deployment."""
 
 import json
+import pickle
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +14,13 @@ import onnxruntime
 import pytest
 import torch
 import trimesh
-from own_networks import OwnLoss, awkward
+from own_networks import LibraryStyle, OwnLoss, awkward, fails_backwards, like_timm, like_torchvision
 from toys import ROOT, interrupting, label_by_height, python, toy
 
 import pgitool
 from pgitool import PgiError
 from pgitool.models.registry import MODELS
+from pgitool.training.runs import finished_run
 
 EXAMPLES = ROOT / "examples/own_networks.py"
 MINE = """
@@ -215,3 +217,29 @@ def test_an_exported_segmenter_gives_the_labels_of_torch(runs):
     with torch.no_grad():
         expected = model.module(images[:, :3], images[:, 3:])[:, 2:4]  # the parts of the second category
     np.testing.assert_allclose(session.run(None, inputs)[0], expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("factory", [LibraryStyle, like_torchvision, like_timm])
+def test_libraries_networks_need_no_wrapper(store, factory):
+    run = pgitool.train_cls(store, model=factory, epochs=1)
+    assert pgitool.load(run, model=factory).module(torch.rand(2, 3, 8, 8)).shape == (2, 3)
+
+
+def test_a_network_that_fails_only_in_training_gets_a_message(store):
+    with pytest.raises(PgiError, match=r"failed in a training step .* inplace"):
+        pgitool.train_cls(store, model=fails_backwards, epochs=1)
+
+
+def test_weights_that_fit_another_network_are_not_taken_for_it_in_silence(store, caplog):
+    first, second = (pgitool.train_cls(store, model=one, epochs=1) for one in (like_timm, like_torchvision))
+    assert finished_run("cls", None, None, like_timm).folder == first.folder
+    assert finished_run("cls", None, None, "moved/nets.py:like_timm").folder == first.folder
+    assert finished_run("cls", None, None).folder == second.folder
+    pgitool.load(second, model=like_timm)
+    assert "is now used with own_networks:like_timm" in caplog.text
+
+
+def test_a_loaded_model_can_go_to_another_process(runs):
+    model = pgitool.load("runs/cls-001")
+    before = model.predict(toy("rod"))
+    assert pickle.loads(pickle.dumps(model)).predict(toy("rod")).probabilities == before.probabilities

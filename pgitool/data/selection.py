@@ -81,7 +81,8 @@ def named_rows(store: Store, rows: np.ndarray, typed: str) -> np.ndarray:
 def one_row(store: Store, rows: np.ndarray, typed: str) -> int:
     """The first of `rows` that holds the shape with this name. No other shape may have it."""
     found = _required(store, rows, typed)
-    found = found[store.column("draw")[found] == store.column("draw")[found].min()]
+    if len(found) > 1:
+        found = found[store.column("draw")[found] == store.column("draw")[found].min()]
     if len(found) > 1:
         some = (item_name(str(store.source_file(row)), store.column("item")[row]) for row in found[:3])
         raise PgiError(

@@ -6,9 +6,12 @@
 - `metrics()`: numbers to record after each epoch.
 - `replayable`: true if its kernels follow from its inputs' shapes alone and it never waits for a result.
   On a GPU its steps are then replayed as CUDA graphs.
+
+A submodule, a value or a method with other arguments that happens to have such a name is left alone.
 """
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,16 +21,38 @@ Groups = list[dict[str, Any]]
 
 NARROW = 16  # a matrix with fewer rows or columns gains nothing from Muon
 
+ARGUMENTS = {"loss": 3, "parameter_groups": 0, "on_train_start": 1, "metrics": 0}
+
+
+def has_method(network: Any, name: str) -> bool:
+    """Whether `network` has one of the optional methods, with the arguments listed above."""
+    if not inspect.isroutine(method := getattr(network, name, None)):
+        return False
+    try:
+        inspect.signature(method).bind(*range(ARGUMENTS[name]))
+    except TypeError:
+        return False
+    return True
+
+
+def logits_only(network: nn.Module, inputs: Any, output: Any) -> Any:
+    """A forward hook for libraries' networks, which return their logits among other things."""
+    if network.training and has_method(network, "loss"):  # which may need the other things
+        return output
+    if isinstance(output, Mapping):
+        return next((output[key] for key in ("logits", "out") if key in output), output)
+    return output[0] if isinstance(output, tuple) and output else output
+
 
 def loss_of(network: Any, inputs: Sequence[Tensor], target: Tensor, criterion: Criterion) -> Tensor:
-    if hasattr(network, "loss"):
+    if has_method(network, "loss"):
         return network.loss(inputs, target, criterion)
     return criterion(network(*inputs), target)
 
 
 def groups_of(network: Any) -> Groups:
     """Its own groups. Without any, its last matrix is taken for the output layer, and kept from Muon."""
-    if hasattr(network, "parameter_groups"):
+    if has_method(network, "parameter_groups"):
         return network.parameter_groups()
     return [{"params": [weight for weight in network.parameters() if weight.ndim > 1][-1:], "muon": False}]
 
@@ -38,7 +63,7 @@ def without_muon(*modules: nn.Module) -> Groups:
 
 
 def metrics_of(network: Any) -> dict[str, float]:
-    return network.metrics() if hasattr(network, "metrics") else {}
+    return network.metrics() if has_method(network, "metrics") else {}
 
 
 def parameter_options(network: nn.Module) -> dict[nn.Parameter, tuple[bool, float]]:
@@ -52,7 +77,7 @@ def parameter_options(network: nn.Module) -> dict[nn.Parameter, tuple[bool, floa
         for weight in network.parameters()
     }
     for group in groups_of(network):
-        for weight in group["params"]:
+        for weight in [group["params"]] if isinstance(group["params"], Tensor) else group["params"]:
             muon, lr_scale = options[weight]
             options[weight] = group.get("muon", muon) and weight.ndim > 1, group.get("lr_scale", lr_scale)
     return options

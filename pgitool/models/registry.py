@@ -8,17 +8,19 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from torch import Tensor, nn
+from torch import Tensor, jit, nn
 
 from pgitool.errors import PgiError
+from pgitool.models.interface import has_method, logits_only
 from pgitool.plugins import load_plugins
+from pgitool.report import log
 from pgitool.settings import check_choice
 
 Factory = Callable[..., nn.Module]
@@ -58,7 +60,7 @@ def register_model(task: str, name: str, factory: Factory) -> None:
     check_choice("task", task, OPEN_TASKS)
     import_module(f"pgitool.models.{task}.built_in")
     if name in MODELS[task] and MODELS[task][name].code is None:
-        raise PgiError(f"{name} is a built-in model; choose another name")
+        raise PgiError(f"{name} is a built-in model", "choose another name")
     MODELS[task][name] = _own_model(factory)
 
 
@@ -70,29 +72,41 @@ def given_model(task: str, given: str | Factory) -> tuple[str, Model]:
         return given, known
     if task not in OPEN_TASKS or (isinstance(given, str) and ":" not in given):
         own = ", or FILE.py:FACTORY for your own" if task in OPEN_TASKS else ""
-        raise UnknownModelError(f"unknown --model {given!r}; choose from {', '.join(MODELS[task])}{own}")
+        fix = f"choose from {', '.join(MODELS[task])}{own}"
+        if own and str(given).endswith(".py"):
+            fix = f"add the function that builds your network, as in {given}:build"
+        raise UnknownModelError(f"unknown --model {given!r}", fix)
     if not isinstance(given, str):
-        named = getattr(given, "func", given)  # of a partial
-        name = getattr(named, "__qualname__", type(named).__name__)
-        return f"{named.__module__}:{name}", _own_model(given)
+        return f"{getattr(given, 'func', given).__module__}:{factory_name(given)}", _own_model(given)
     place, _, name = given.rpartition(":")
     try:
         factory: Any = reduce(getattr, name.split("."), _imported(place))
     except AttributeError as error:
-        raise PgiError(f"--model {given}: {error}; name a function that it defines") from error
+        raise PgiError(f"--model {given}: {error}", "name a function that it defines") from error
     return f"{Path(place).name}:{name}", _own_model(factory)
 
 
 def recorded_model(task: str, name: str, given: ModelLike, origin: object) -> Model:
     """The model of the run or weights `origin`. Their record `name` is only looked up, and never imported."""
     if given is not None:
-        return given_model(task, given)[1]
+        named, model = given_model(task, given)
+        if factory_name(named) != factory_name(name):
+            log.warning("%s was trained with %s, and is now used with %s", origin, name, named)
+        return model
     if known := _registered(task, name):
         return known
     raise PgiError(
         f"{origin} was trained with the network {name!r}, which is not built in, and a run never imports "
-        "code by itself; name that code with --model FILE.py:FACTORY, or register it"
+        "code by itself",
+        "name that code with --model FILE.py:FACTORY, or register it",
     )
+
+
+def factory_name(model: ModelLike) -> str:
+    """What stays of a model's name when its code moves. Nothing is imported."""
+    named = getattr(model, "func", model)  # of a partial
+    name = named if isinstance(named, str) else getattr(named, "__qualname__", type(named).__name__)
+    return name.rpartition(":")[2]
 
 
 def _registered(task: str, name: str) -> Model | None:
@@ -107,7 +121,26 @@ def _own_model(factory: Factory) -> Model:
     source = b""
     with suppress(OSError, TypeError):  # typed at a prompt, or compiled
         source = Path(inspect.getfile(getattr(factory, "func", factory))).read_bytes()
-    return Model(factory, code=hashlib.sha256(source).hexdigest())
+    return Model(partial(_build_own, factory), code=hashlib.sha256(source).hexdigest())
+
+
+def _build_own(factory: Factory, outputs: int) -> nn.Module:
+    network = factory(num_classes=outputs) if _takes_num_classes(factory) else factory(outputs)
+    if isinstance(network, nn.Module) and not isinstance(network, jit.ScriptModule):
+        network.register_forward_hook(logits_only)
+    if inspect.ismethod(getattr(network, "loss", None)) and not has_method(network, "loss"):
+        log.warning("Your network's `loss` is not used, as it does not take (inputs, target, criterion)")
+    return network
+
+
+def _takes_num_classes(factory: Factory) -> bool:
+    """Whether it is like those of torchvision, `(*, weights, **kwargs)`, or timm, `(pretrained, ...)`."""
+    given = inspect.signature(factory).parameters
+    if "num_classes" in given:
+        return given["num_classes"].kind != inspect.Parameter.POSITIONAL_ONLY
+    first = next(iter(given.values()), None)
+    by_keyword = first is not None and (first.kind >= first.KEYWORD_ONLY or first.name == "pretrained")
+    return by_keyword and any(one.kind == one.VAR_KEYWORD for one in given.values())
 
 
 def _imported(place: str) -> ModuleType:

@@ -53,9 +53,9 @@ class ParanetSettings(Settings):
     resolution: int = 32  # of the repulsion loss
 
 
-def _training_rows(store: Store) -> np.ndarray:
+def _training_rows(store: Store, val: float | None = None) -> np.ndarray:
     unsplit = np.flatnonzero(store.good & (store.summary["split"] == NONE))
-    if not len(rows := np.union1d(split_rows(store, "train"), unsplit)):
+    if not len(rows := np.union1d(split_rows(store, "train", val), unsplit)):
         raise PgiError(f"{store.path} has no training shapes", "add some, and run `pgitool sample` again")
     return rows
 
@@ -71,11 +71,9 @@ class Pretraining(Task[ParanetSettings]):
         return ParanetSettings(**common, points=1024, augmentation=AUGMENTATION), None
 
     def prepare(self, model: Model, start: Weights | None, options: Options) -> None:
-        store, self.rows = self.store, _training_rows(self.store)
-        inputs, val = (
-            Points(store, self.settings.augmentation, self.settings.points),
-            split_rows(store, "val"),
-        )
+        store, self.rows = self.store, _training_rows(self.store, self.settings.val)
+        inputs = Points(store, self.settings.augmentation, self.settings.points)
+        val = split_rows(store, "val", self.settings.val)
         self.shapes = hold_or_stream(inputs, self.rows, training=True)
         self.val = PointDataset(store, val[:: -(-len(val) // VALIDATION_SHAPES) or 1])
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from pgitool.errors import PgiError
 from pgitool.files import write_whole
+from pgitool.models.registry import ModelLike, factory_name
 from pgitool.report import log
 from pgitool.store.location import is_recorded, whereabouts
 from pgitool.store.store import Store
@@ -33,13 +34,13 @@ class Run:
         try:
             self.record: dict[str, Any] = dict(json.loads(file.read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
-            raise PgiError(f"{folder} is not a run; name a folder that `pgitool train` made") from None
+            raise PgiError(f"{folder} is not a run", "name a folder that `pgitool train` made") from None
         except (ValueError, TypeError):
             self.record = {}
         if (version := self.record.get("version", RUN_VERSION)) != RUN_VERSION:
-            raise PgiError(f"{folder} is a run of version {version}, not {RUN_VERSION}; upgrade pgitool")
+            raise PgiError(f"{folder} is a run of version {version}, not {RUN_VERSION}", "upgrade pgitool")
         if not all(key in self.record for key in KEYS):
-            raise PgiError(f"{file} is damaged; restore it, or train again")
+            raise PgiError(f"{file} is damaged", "restore it, or train again")
         self.task: str = self.record["task"]
         self.settings: dict[str, Any] = self.record["settings"]
 
@@ -115,22 +116,32 @@ def runs_of(task: str, store: Store | None, runs: Path = RUNS) -> list[Run]:
     return found
 
 
-def finished_run(task: str, store: Store | None, folder: str | os.PathLike[str] | None) -> Run | None:
-    """The run in `folder`, or else the store's last finished run of `task`, if there is one."""
+def finished_run(
+    task: str, store: Store | None, folder: str | os.PathLike[str] | None, model: ModelLike = None
+) -> Run | None:
+    """The run in `folder`, or else the store's last finished run of `task`, if possible one of `model`."""
     if folder is None:
-        run = next((run for run in reversed(runs_of(task, store)) if run.finished), None)
+        run = next((run for run in _last_first(task, store, model) if run.finished), None)
         if run is not None:
             log.info("Using the run %s", run.folder)
         return run
     run = Run(folder)
     if not run.finished:
-        raise PgiError(f"{folder} is unfinished; finish it with `pgitool train {task} --resume`")
+        raise PgiError(f"{folder} is unfinished", f"finish it with `pgitool train {task} --resume`")
     return run
 
 
-def unfinished_runs(task: str, store: Store) -> Iterator[Run]:
-    """The last first."""
-    return (run for run in reversed(runs_of(task, store)) if not run.finished)
+def unfinished_runs(task: str, store: Store, model: ModelLike = None) -> Iterator[Run]:
+    """The last first, and those of `model` before others."""
+    return (run for run in _last_first(task, store, model) if not run.finished)
+
+
+def _last_first(task: str, store: Store | None, model: ModelLike) -> list[Run]:
+    def likeness(run: Run) -> tuple[bool, bool]:
+        name = str(run.settings.get("model"))
+        return isinstance(model, str) and Path(model).name == name, factory_name(model) == factory_name(name)
+
+    return sorted(runs_of(task, store), key=likeness)[::-1]
 
 
 def start_run(

@@ -7,7 +7,9 @@ import torch
 
 from pgitool.data import ranks
 from pgitool.devices import has_bf16
-from pgitool.models.interface import parameter_options
+from pgitool.errors import PgiError
+from pgitool.models.interface import has_method, parameter_options
+from pgitool.models.registry import describe_failure
 from pgitool.training.muon import Muon
 from pgitool.training.parallel import shared_loss
 from pgitool.training.replay import Replayed
@@ -29,8 +31,9 @@ class Stepper:
             device.type == "cuda" and getattr(self.network, "replayable", False) and not ranks.grouped()
         )
         self._run: Callable[..., torch.Tensor] = Replayed(self._step, device) if self.replayed else self._step
+        self.is_own = task.settings.code is not None
         for module in self.network.modules():
-            if hasattr(module, "on_train_start"):
+            if has_method(module, "on_train_start"):
                 module.on_train_start(self.schedule.epochs * task.steps)
 
         groups: dict[tuple[bool, float, float], list[torch.nn.Parameter]] = {}
@@ -52,7 +55,14 @@ class Stepper:
         ]
 
     def step(self, batch: tuple[torch.Tensor, ...], factor: float = 1.0) -> torch.Tensor:
-        return self._run(torch.tensor(factor) if self.replayed else factor, *batch)
+        try:
+            return self._run(torch.tensor(factor) if self.replayed else factor, *batch)
+        except Exception as error:
+            if not self.is_own:
+                raise
+            raise PgiError(
+                f"your network failed in a training step with {describe_failure(error)}"
+            ) from error
 
     def _step(self, factor: torch.Tensor | float, *batch: torch.Tensor) -> torch.Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=not self.replayed):
