@@ -44,7 +44,7 @@ class TrainedUpsampler(Trained[PuSettings], Method):
         """It reads a store's source files, however they were sampled."""
 
     @classmethod
-    def find(cls, run: RunLike, store: Store | None) -> tuple[Run | None, Weights]:
+    def find(cls, run: RunLike, store: Store | None, model: ModelLike = None) -> tuple[Run | None, Weights]:
         if run is None and store is not None:
             run = finished_run("pu", store, None)
         if run is None:
