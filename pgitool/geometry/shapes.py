@@ -11,7 +11,7 @@ import numpy as np
 Fields = dict[str, np.ndarray]
 """Columns by the file's own names, each of its own type. Text is held as UTF-8 bytes."""
 
-INTENSITY = ("intensity", "intensities", "reflectance", "reflectivity", "remission", "i")
+INTENSITY = ("intensity", "intensities", "reflectance", "reflectivity", "remission", "intensityscalars", "i")
 _TEXTURE_SIDE = 2048  # Larger images are shrunk as they are decoded: points are far fewer than pixels.
 _TEXTURE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "DDS", "GIF", "PPM", "TGA")
 
@@ -19,7 +19,9 @@ _TEXTURE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "DDS", "GIF", "PPM", "
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """A column's name without case, punctuation, unit or CloudCompare's prefix: `//X (m)` is `x`."""
-    return re.sub(r"^scalar_(?!field)|\(.*|\[(?![\dxyz]\]).*|[ _](?:m|mm|cm|ft)\W*$|[\W_]", "", name.lower())
+    return re.sub(
+        r"^(?:scalar_(?!field))+|\(.*|\[(?![\dxyz]\]).*|[ _](?:m|mm|cm|ft)\W*$|[\W_]", "", name.lower()
+    )
 
 
 class Listed(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Fields, Mesh, Shape, Texture, Textures
-from pgitool.io.checks import color_bytes, make_cloud, make_mesh
+from pgitool.io.checks import make_cloud, make_mesh
 from pgitool.io.limits import MAX_FACES, MAX_POINTS, check_limit
 
 MAX_PLACEMENTS = 1_000_000  # of meshes and groups in a scene whose groups may be used many times
@@ -130,9 +130,11 @@ def array_shape(
     normals: np.ndarray | None,
     colors: np.ndarray | None,
     fields: Fields,
+    face_colors: np.ndarray | None = None,
+    face_fields: Fields | None = None,
 ) -> Shape:
-    """A mesh if there are `corners`, otherwise a cloud."""
-    colors = colors[:, :3] if colors is not None and colors.shape[1] >= 3 else None
+    """A mesh if there are `corners`, otherwise a cloud. Colours may have an alpha."""
+    colors, face_colors = (None if c is None or c.shape[1] < 3 else c[:, :3] for c in (colors, face_colors))
     if corners is None or not len(corners):
         return make_cloud(points, normals, colors, fields)
-    return replace(make_mesh(points, corners, sizes), colors=color_bytes(colors), fields=fields)
+    return make_mesh(points, corners, sizes, 0, colors, face_colors, fields, face_fields)

@@ -177,8 +177,8 @@ def color_bytes(colors: np.ndarray | None) -> np.ndarray | None:
     """Colours as uint8, from fractions, bytes or 16-bit values; None if they are none of these."""
     if colors is None:
         return None
-    if colors.dtype == np.uint8:
-        return np.require(colors, requirements=("C", "W"))
+    if colors.itemsize == 1:  # Some programs declare their bytes as signed.
+        return np.require(colors.view(np.uint8), requirements=("C", "W"))
     if not colors.size:
         return None
     low, top = colors.min(), colors.max()

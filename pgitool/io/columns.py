@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Fields, plain_name
 from pgitool.io.checks import color_bytes, make_cloud
-from pgitool.io.guess import COLORS, DEEP_COLORS, NORMALS, guess_names, has_point_numbers
-from pgitool.io.options import ReadOptions
+from pgitool.io.guess import COLORS, DEEP_COLORS, NORMALS, are_normals, guess_names, has_point_numbers
+from pgitool.io.labelling import sample_rows
+from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 
 # Names as `plain_name` leaves them.
 _AXES = (
@@ -24,10 +26,11 @@ _PLACE = r"(?!.*(?:norm|vel))(?:point|pos|coord|vert|loc|xyz|world|global|cartes
 _NORMAL = r"(?<!^x)(?:norm[a-z]*|n)"  # `x_norm` is a normalised position.
 _COLORS = ("red green blue", "r g b", "rf gf bf", "diffusered diffusegreen diffuseblue", "fred fgreen fblue")
 _COLOR = r"colou?rs?|rgba?"
+PACKED_COLORS = ("rgb", "rgba")  # PCL and ROS keep a colour in the four bytes of one number.
 _SPLAT = ("fdc0", "fdc1", "fdc2")  # A Gaussian splat's spherical harmonics of degree 0,
 _HARMONIC = 0.28209479177387814  # whose basis function is this constant.
 _BLOCK = 8192  # Rows copied at once, so that a wide table passes through the cache only once.
-_WIDEST = 16  # Wider arrays are images, features or matrices.
+WIDEST = 16  # Wider arrays are images, features or matrices.
 
 # What arrays are called in NPZ and HDF5 files, best first.
 POINT_ARRAYS = (
@@ -72,7 +75,7 @@ def roles_of(names: tuple[str, ...]) -> Roles:
     on_map = [next((name for name in axis if name in spelled), axis[0]) for axis in _AXES]
     return Roles(
         first(["xyz", *components(_PLACE, "xyz", "012"), on_map]),
-        first(components(_NORMAL, "xyz", "012")),
+        first([*components(_NORMAL, "xyz", "012"), "ijk"]),
         first([*map(str.split, _COLORS), *components(_COLOR, "rgb", "012")]),
         first([_SPLAT]),
     )
@@ -126,7 +129,7 @@ def colors_of(columns: Fields) -> tuple[np.ndarray | None, Fields]:
     if roles.splat and not roles.colors:
         return color_bytes((0.5 + _HARMONIC * stacked(columns, roles.splat, np.float64)).clip(0, 1)), columns
     if not _are_numbers(columns, roles.colors):
-        return None, columns
+        return _packed_colors(columns)
     given = stacked(columns, roles.colors)
     if (colors := color_bytes(given)) is None:
         return None, columns
@@ -135,6 +138,16 @@ def colors_of(columns: Fields) -> tuple[np.ndarray | None, Fields]:
     if deep and (colors * np.uint16(257) != given).any():
         rest = dict(zip(DEEP_COLORS, given.T, strict=True)) | rest
     return colors, rest
+
+
+def _packed_colors(columns: Fields) -> tuple[np.ndarray | None, Fields]:
+    for name, values in columns.items():
+        if name.lower() in PACKED_COLORS and values.dtype.kind in "fiu" and values.itemsize == 4:
+            bgra = values.astype(values.dtype.newbyteorder("<")).view(np.uint8).reshape(-1, 4)
+            alpha = {"alpha": bgra[:, 3]} if name.lower() == "rgba" else {}
+            channels = dict(zip(COLORS, bgra.T[2::-1], strict=True))
+            return stacked(channels, COLORS), alpha | _without(columns, (name,))
+    return None, columns
 
 
 def _are_numbers(columns: Fields, names: Triple) -> bool:
@@ -156,6 +169,8 @@ def _cloud(points: np.ndarray, others: Fields, names: tuple[str, ...]) -> Cloud:
     colors, others = colors_of(others)
     directions = roles_of(tuple(others)).normals
     normals = stacked(others, directions) if _are_numbers(others, directions) else None
+    if normals is not None and plain_name(directions[0]) == "i" and not are_normals(sample_rows(normals)):
+        normals = None  # Measuring machines call normals i, j and k, but so do grids their cells.
     cloud = make_cloud(points, normals, colors, _without(others, directions), names)
     if directions and cloud.normals is None:  # Columns that give no normals stay as they are.
         return make_cloud(points, None, colors, others, names)
@@ -179,18 +194,18 @@ def array_fields(name: str, array: np.ndarray) -> Fields:
     return split_array(name, array) if array.size and array.dtype.kind in "fiuS" else {}
 
 
-def as_table(array: np.ndarray, widest: int = _WIDEST) -> np.ndarray:
+def as_table(array: np.ndarray, widest: int = WIDEST) -> np.ndarray:
     """Numbers as [P, columns], from that or its transpose, alone or as a batch of one."""
     shape = array.shape
     if array.dtype.kind not in "fiu":
         raise ShapeError(f"holds {array.dtype} values, not coordinates", "save an array of real numbers")
     while array.ndim > 2 and len(array) == 1:
         array = array[0]
-    if array.ndim == 2 and array.shape[1] > max(widest, _WIDEST):
+    if array.ndim == 2 and array.shape[1] > max(widest, WIDEST):
         array = array.T
-    if array.ndim != 2 or not 3 <= array.shape[1] <= max(widest, _WIDEST):
+    if array.ndim != 2 or not 3 <= array.shape[1] <= max(widest, WIDEST):
         raise ShapeError(
-            f"holds an array of shape {shape}, not (points, 3 to {_WIDEST})",
+            f"holds an array of shape {shape}, not (points, 3 to {WIDEST})",
             "save one cloud per file, or a set of clouds as HDF5",
         )
     return array
@@ -230,22 +245,28 @@ def unnamed_cloud(
     normals: np.ndarray | None = None,
     colors: np.ndarray | None = None,
     fields: Fields | None = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
 ) -> Cloud:
-    """The cloud of a table [P, 3 or more] that is known to start with x, y and z.
+    """The cloud of a table [P, 3 or more] that starts with x, y and z, unless `--columns` says otherwise.
 
     The values show what its other columns are. Separate normals and colours, one per point, go first.
     """
-    names = distinct_names(guess_names(table, strict=False))
-    others = dict(zip(names[3:], table.T[3:], strict=True)) | (fields or {})
+    if options.columns:
+        names = table_names(table, options)
+        points, others = positions_of(dict(zip(names, table.T, strict=True)))
+    else:
+        names = distinct_names(guess_names(table, strict=False))
+        points, others = table[:, :3], dict(zip(names[3:], table.T[3:], strict=True))
+    others |= fields or {}
     for triple, array in (NORMALS, normals), (COLORS, colors):
-        if array is not None and (given := _one_per_point(array, len(table))) is not None:
+        if (given := one_per_point(array, len(table))) is not None:
             others |= dict(zip(triple, given.T, strict=False))
-    return _cloud(table[:, :3], others, (*names[:3], *others))
+    return _cloud(points, others, tuple(dict.fromkeys([*names, *others])))
 
 
-def _one_per_point(array: np.ndarray, count: int) -> np.ndarray | None:
-    try:
-        table = as_table(array)
-    except ShapeError:
-        return None
-    return table if len(table) == count else None
+def one_per_point(array: np.ndarray | None, count: int) -> np.ndarray | None:
+    """The array as a table of `count` rows, if it is one."""
+    with suppress(ShapeError):
+        if array is not None and len(table := as_table(array)) == count:
+            return table
+    return None

@@ -12,6 +12,8 @@ DEEP_COLORS = ("red16", "green16", "blue16")  # The fields that keep all 16 bits
 _UNIT = 0.02  # Normals printed with two decimals are this near to length 1.
 _FEWEST_NUMBERED = 8  # Fewer points than this may count upwards in x by chance.
 _CLOCK = 1e8  # Seconds of GPS or Unix time are above this, and map coordinates below it.
+_JITTER = 0.01  # of a clock's step
+_NEEDLE = 1e-3  # Poles and wires are thicker than this share of their height.
 _CORRELATED = 0.2  # The lead in correlation that tells three channels of colour from other columns.
 
 
@@ -52,8 +54,11 @@ def guess_names(
 
 def has_point_numbers(table: np.ndarray) -> bool:
     """Whether the first column numbers the points. Refuses a table in which it may or may not be x."""
-    start = float(table[0, 0])
-    if table.shape[1] == 3 or (start < _CLOCK and start % 1 > 0):
+    if table.shape[1] == 3:
+        return False
+    if _ticks(table[:, 0]) and _may_end_in_z(_finite_sample(table, slice(4)), 3):
+        raise _may_be_x("evenly rising numbers", "time")
+    if (start := float(table[0, 0])) < _CLOCK and start % 1 > 0:
         return False
     sample = _finite_sample(table, slice(4))
     if len(sample) < 2:
@@ -63,6 +68,8 @@ def has_point_numbers(table: np.ndarray) -> bool:
         raise _may_be_x("times", "time")
     if not _are_whole(first) or (table.shape[1] >= 6 and are_normals(sample[:, 3:6])):
         return False
+    if (at := _first_fraction(sample)) > 1:
+        raise _may_be_x("whole numbers", ",".join("_" * at))
     distinct, many = len(np.unique(first)), len(sample) >= _FEWEST_NUMBERED
     if not _are_whole(sample[:, 1:3]):  # Whole numbers are odd for x if y or z has decimals.
         if many and distinct >= 0.9 * len(sample):
@@ -75,6 +82,39 @@ def has_point_numbers(table: np.ndarray) -> bool:
         if (np.diff(first) > 0).all():
             raise _may_be_x("rising whole numbers", "id")
     return False
+
+
+def _ticks(column: np.ndarray) -> bool:
+    """Whether a column rises in even steps of a fraction, as the seconds of a recording do."""
+    if len(column) < _FEWEST_NUMBERED:
+        return False
+    first, second, last = (float(column[at]) for at in (0, 1, -1))
+    step = (last - first) / (len(column) - 1)
+    if not (0 < step < 1 and abs(second - first - step) < _JITTER * step):
+        return False
+    return bool(np.abs(np.diff(column) - step).max() < _JITTER * step)
+
+
+def _first_fraction(sample: np.ndarray) -> int:
+    """Where three columns start that may be positions after whole numbers, as in `row column x y z`; or 0."""
+    whole = (sample[:, :8] == np.floor(sample[:, :8])).all(axis=0)
+    at = int(whole.argmin())
+    return at if at + 2 < len(whole) and not whole[at + 1] and _may_end_in_z(sample, at + 2) else 0
+
+
+def _may_end_in_z(sample: np.ndarray, last: int) -> bool:
+    """Whether column `last` has fractions, and no normals or colours start between the fourth and it."""
+    triples = (sample[:, at : at + 3] for at in range(3, min(last, sample.shape[1] - 3) + 1))
+    return not _are_whole(sample[:, last]) and not any(are_normals(t) or _are_colors(t) for t in triples)
+
+
+def are_degrees(points: np.ndarray) -> bool:
+    """Whether x and y are a longitude and latitude, beside which z in metres makes a needle of any site."""
+    (x, y, _), (last_x, last_y, _) = points[0].tolist(), points[-1].tolist()
+    if not (1 < abs(x) <= 360 and 1 < abs(y) <= 360 and abs(x - last_x) + abs(y - last_y) < 1):
+        return False
+    extent = np.ptp(sample_rows(points), axis=0)
+    return bool(0 < extent[:2].min() <= extent[:2].max() < min(1, _NEEDLE * extent[2]))
 
 
 def _finite_sample(table: np.ndarray, columns: slice) -> np.ndarray:
@@ -108,8 +148,10 @@ def _are_colors(columns: np.ndarray) -> bool:
     if not columns.size:
         return False
     lows, tops = columns.min(axis=0), columns.max(axis=0)
-    if not (lows.min() >= 0 and 0 < (top := tops.max()) <= 255):
+    if not (lows.min() >= 0 and 0 < (top := tops.max()) < 2**16):
         return False
+    if top > 255:  # LAS programs widen each byte.
+        return not (columns % 256).any() or not (columns % 257).any()
     # Return numbers and classes vary, but stay small.
     return bool(top <= 1 or (top >= 16 and not ((lows < tops) & (tops < 16)).any() and _are_whole(columns)))
 

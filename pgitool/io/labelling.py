@@ -12,12 +12,19 @@ from pgitool.geometry.shapes import Cloud, Fields, Labels, Mesh, Shape, plain_na
 from pgitool.io.limits import MAX_PARTS
 from pgitool.io.names import composed
 
-# As `plain_name` leaves them, best first.
+# What fields of labels are called, best first, and what may stand around that, as in `gt_label`, `class_id`.
 _LABELS = (
-    *("label", "labels", "semanticlabel", "semantic", "semantics", "semlabel", "semclass", "semanticclass"),
-    *("class", "classes", "classid", "classlabel", "labelid", "semanticid", "category", "categoryid"),
-    *("part", "parts", "partid", "partlabel", "pid", "segment", "segment20", "segmentation", "seg"),
-    *("segmentid", "classification"),
+    "label",
+    "sem(?:antic)?",
+    "class",
+    "category",
+    "part|pid",
+    "seg(?:ment(?:ation|20)?)?",
+    "classification",
+)
+_LABEL_NAME = re.compile(
+    f"(?:gt|groundtruth|true|point|vertex|face)?(?:{'|'.join(f'({stem})' for stem in _LABELS)})"
+    "(?:label|class|seg)?(?:idx?|index|code|name|gt)?(?:e?s)?"
 )
 # Few whole numbers that describe the sensor, not the scene.
 _TECHNICAL = re.compile(
@@ -27,6 +34,8 @@ _TECHNICAL = re.compile(
 _FEW = 64  # Different values of a field that looks like labels.
 _MOST_PAINTS = 256
 _SAMPLE = 4096
+_NO_DATA = np.float32(3e38)  # GIS programs write the largest float for a missing value.
+_UNDECODED = re.compile("[\ufffd\udc80-\udcff]")
 
 S = TypeVar("S", Cloud, Mesh)
 
@@ -89,9 +98,12 @@ def looks_like_labels(values: np.ndarray, most: int = _FEW) -> bool:
         values = values[np.isfinite(values)]
         if (values != np.floor(values)).any():
             return False
-    if not len(values) or (values.dtype.kind != "S" and values.min() < -1) or (values == values[0]).all():
+    distinct = np.unique(values)
+    if not 1 < len(distinct) <= min(most, len(values) // 2):
         return False
-    return len(np.unique(values)) <= min(most, len(values) // 2)
+    return values.dtype.kind == "S" or bool(
+        distinct[1] >= 0
+    )  # One negative number, such as -100, means none.
 
 
 def make_labels(column: np.ndarray, names: dict[int, str] | None = None) -> Labels | None:
@@ -114,7 +126,7 @@ Coded = tuple[list[int | str | None], np.ndarray]  # The distinct values (None: 
 
 def _coded_numbers(column: np.ndarray) -> Coded | None:
     if column.dtype.kind == "f":
-        column = np.where(np.isfinite(column) & (column >= 0), column, -1)
+        column = np.where((column >= 0) & (column < _NO_DATA), column, -1)
         if (column != np.floor(column)).any() or column.max() >= 2**53:
             return None
     if column.max() < MAX_PARTS:  # Counting is far quicker than sorting.
@@ -133,7 +145,7 @@ def _coded_words(column: np.ndarray) -> Coded | None:
     distinct, codes = np.unique(column, return_inverse=True)
     if len(distinct) > MAX_PARTS + 1:
         return None
-    words = [composed(word.decode(errors="replace")) for word in distinct.tolist()]
+    words = [composed(word.decode(errors="surrogateescape")) for word in distinct.tolist()]
     return [None if word in ("NA", "-1") else word for word in words], codes
 
 
@@ -146,12 +158,17 @@ def _is_technical(name: str) -> bool:
     return bool(_TECHNICAL.fullmatch(plain_name(name)))
 
 
+@lru_cache(maxsize=1024)
+def label_rank(name: str) -> tuple[int, int] | None:
+    """None unless a field's name says that it holds labels. The lowest is used."""
+    found = _LABEL_NAME.fullmatch(plain_name(name))
+    return (found.lastindex or 0, len(found[0])) if found else None
+
+
 def _default_labels(shape: Shape) -> Labels | None:
-    ranks = {
-        name: _LABELS.index(plain) for name in _all_fields(shape) if (plain := plain_name(name)) in _LABELS
-    }
+    ranks = {name: rank for name in _all_fields(shape) if (rank := label_rank(name))}
     for name in sorted(ranks, key=ranks.__getitem__):
-        if plain_name(name) == "classification" and is_unclassified(_all_fields(shape)[name]):
+        if "classification" in plain_name(name) and is_unclassified(_all_fields(shape)[name]):
             continue
         if labels := _field_labels(shape, name):
             return labels
@@ -196,6 +213,8 @@ def _column_named(shape: Shape, parts: str) -> str:
 def _field_labels(shape: Shape, name: str) -> Labels | None:
     on_vertices = isinstance(shape, Mesh) and name not in shape.face_fields
     labels = make_labels(_all_fields(shape)[name], shape.value_names.get(name))
+    if labels and _UNDECODED.search("".join(labels.names)):
+        raise ShapeError(f"the labels in {name!r} are not UTF-8 or UTF-16 text", "save it as UTF-8")
     return labels and _as_listed(shape, labels._replace(on_vertices=on_vertices, field=name))
 
 

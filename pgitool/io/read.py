@@ -12,6 +12,7 @@ from pgitool.io.formats import Format, find_format, known_suffixes
 from pgitool.io.formats.scene import Scene, find_scene
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.problems import blaming, impostor
+from pgitool.io.unicode import as_utf8
 
 
 def read_shape(path: str | Path, item: int = 0, options: ReadOptions = DEFAULT_OPTIONS) -> Shape:
@@ -42,17 +43,18 @@ def default_up(path: str | Path) -> str:
 
 class _File:
     def __init__(self, known: Format, path: Path) -> None:
-        self.extra, self.reader, self.path, self.data = known.extra, known.load(), path, file_bytes(path)
+        self.known, self.reader, self.path, self.data = known, known.load(), path, file_bytes(path)
         own_opening = self.data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(known.openings)
         self.problem = None if own_opening else impostor(self.data)
 
     def shape(self, options: ReadOptions) -> Shape:
         if self.problem:
             raise ShapeError(self.problem)
+        data, extra = as_utf8(self.data) if self.known.text else self.data, self.known.extra
         try:
-            return finish(self.reader.read(self.data, self.path, options), options)
+            return finish(self.reader.read(data, self.path, options), options)
         except ImportError as error:
-            fix = f"run `pip install 'pgitool[{self.extra}]'`" if self.extra else "install that library"
+            fix = f"run `pip install 'pgitool[{extra}]'`" if extra else "install that library"
             raise ShapeError(f"needs a library that cannot be imported ({error})", fix) from error
 
     def hash(self) -> str:

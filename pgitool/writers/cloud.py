@@ -39,7 +39,7 @@ def _npy(cloud: Cloud, file: BinaryIO) -> list[str]:
     if (plain := _self_evident(cloud)) is not None:
         np.save(file, np.stack(list(plain.values()), axis=1))
     else:
-        np.save(file, records(cloud_columns(cloud)).view(np.ndarray))
+        np.save(file, records(cloud_columns(cloud)))
     return [f"the names of the values of {name}" for name in cloud.value_names if name in cloud.fields]
 
 
@@ -88,14 +88,14 @@ def _text(cloud: Cloud, file: BinaryIO, delimiter: str = " ") -> list[str]:
         cells = [_cells(values[start : start + _ROWS], names.get(name)) for name, values in columns.items()]
         line = delimiter.join(style for style, _ in cells) + "\n"
         rows = zip(*(values for _, values in cells), strict=True)
-        file.write("".join(line % row for row in rows).encode(errors="replace"))
+        file.write("".join(line % row for row in rows).encode(errors="surrogateescape"))
     return []
 
 
 def _cells(values: np.ndarray, names: dict[int, str] | None) -> tuple[str, list[Any]]:
     """How to format a column, and its values. Numbers that stand for names are written as these."""
     if values.dtype.kind == "S":
-        return "%s", [_word(word.decode(errors="replace")) for word in values.tolist()]
+        return "%s", [_word(word.decode(errors="surrogateescape")) for word in values.tolist()]
     if names:
         words = {number: _word(name) for number, name in names.items()} | {-1: _word("")}
         return "%s", [words.get(number, number) for number in values.tolist()]

@@ -70,4 +70,4 @@ def numbers_only(cloud: Cloud) -> tuple[Cloud, list[str]]:
 def records(columns: Fields) -> np.ndarray:
     """The columns side by side, little-endian."""
     layout = [(name, values.dtype.newbyteorder("<"), values.shape[1:]) for name, values in columns.items()]
-    return np.rec.fromarrays(list(columns.values()), dtype=np.dtype(layout))
+    return np.rec.fromarrays(list(columns.values()), dtype=np.dtype(layout)).view(np.ndarray)

@@ -36,7 +36,8 @@ def write_las(cloud: Cloud, file: BinaryIO, compress: bool) -> list[str]:
             )
             continue
         # Under CloudCompare's prefix, a field that its dimension cannot hold is read back as what it is.
-        extra = (f"scalar_{name}" if dimension else name).encode()[:_NAME_BYTES].decode(errors="ignore")
+        extra = f"scalar_{name}" if dimension else name.replace(":", "_")  # laspy cannot write a colon.
+        extra = extra.encode()[:_NAME_BYTES].decode(errors="ignore")
         if extra in extras or len(extras) == _MOST_EXTRAS:
             lost.append(name)
         else:
@@ -65,7 +66,9 @@ def _header(cloud: Cloud) -> laspy.LasHeader:
         if header.evlrs:
             header.evlrs[:] = [record for record in header.evlrs if record.user_id != "copc"]
         extras, fields = header.point_format.extra_dimensions, _columns(cloud)
-        if gone := [d.name for d in extras if d.name not in fields or not _fits(fields[d.name], d)]:
+        if gone := [
+            d.name for d in extras if ":" in d.name or d.name not in fields or not _fits(fields[d.name], d)
+        ]:
             header.remove_extra_dims(gone)
     colored = _WITH_COLORS.get(header.point_format.id) if cloud.colors is not None else None
     if colored is not None or header.version.minor < 2:  # laspy cannot write all older versions.

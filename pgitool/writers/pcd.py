@@ -37,5 +37,5 @@ def write_pcd(cloud: Cloud, file: BinaryIO) -> list[str]:
         "DATA": ["binary"],
     }
     lines = ["# .PCD v0.7", *(" ".join(map(str, [key, *values])) for key, values in header.items()), ""]
-    file.writelines(["\n".join(lines).encode(errors="replace"), records(columns).data])
+    file.writelines(["\n".join(lines).encode(errors="replace"), records(columns).view(np.uint8).data])
     return lost

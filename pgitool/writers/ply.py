@@ -31,7 +31,9 @@ def write_ply(shape: Shape, file: BinaryIO) -> list[str]:
         }
         body.append(records(corners | face))
     header = ["ply", "format binary_little_endian 1.0", *_comments(names), *lines, "end_header\n"]
-    file.writelines(["\n".join(header).encode(errors="replace"), *(part.data for part in body)])
+    file.writelines(
+        ["\n".join(header).encode(errors="surrogateescape"), *(part.view(np.uint8).data for part in body)]
+    )
     return lost
 
 

@@ -33,6 +33,7 @@ class Format(NamedTuple):
     module: str
     up: str | None = "z"  # None: each file names its own, which the module's `up_axis(path)` reads
     packed: bool = False
+    text: bool = False  # its files start with text, which `read` gets as UTF-8
     extra: str | None = None  # the extra that installs its library, which the module imports as it reads
     openings: tuple[bytes, ...] = ()  # how its files may start, where that marks others as the wrong file
     reader: Reader | None = None  # of a registered format
@@ -41,12 +42,13 @@ class Format(NamedTuple):
         return _import(f"{__name__}.{self.module}")
 
 
-_VTK = Format("vtk", extra="vtk", openings=(_XML,))
+_TABLE = Format("table", text=True)
+_VTK = Format("vtk", text=True, extra="vtk", openings=(_XML,))
 READERS: dict[str, Format] = {
     ".3mf": Format("threemf"),
-    ".asc": Format("table"),
+    ".asc": _TABLE,
     ".bin": Format("raw"),
-    ".csv": Format("table"),
+    ".csv": _TABLE,
     ".dae": Format("dae", up=None, openings=(_XML,)),
     ".drc": Format("draco", openings=(b"DRACO",)),
     ".e57": Format("e57", extra="e57"),
@@ -58,24 +60,25 @@ READERS: dict[str, Format] = {
     ".laz": Format("las"),
     ".npy": Format("npy"),
     ".npz": Format("npz"),
-    ".obj": Format("obj"),
-    ".off": Format("off"),
-    ".pcd": Format("pcd"),
-    ".ply": Format("ply"),
-    ".pts": Format("table"),
-    ".ptx": Format("ptx"),
-    ".pwn": Format("table"),
+    ".obj": Format("obj", text=True),
+    ".off": Format("off", text=True),
+    ".pcd": Format("pcd", text=True),
+    ".ply": Format("ply", text=True),
+    ".pts": _TABLE,
+    ".ptx": Format("ptx", text=True),
+    ".pwn": _TABLE,
     ".step": Format("step", extra="step"),
     ".stl": Format("stl"),
     ".stp": Format("step", extra="step"),
-    ".tsv": Format("table"),
-    ".txt": Format("table"),
+    ".tsv": _TABLE,
+    ".txt": _TABLE,
     ".vtk": _VTK,
     ".vtp": _VTK,
     ".vtu": _VTK,
-    ".xyz": Format("table"),
-    ".xyzn": Format("table"),
-    ".xyzrgb": Format("table"),
+    ".xyz": _TABLE,
+    ".xyzi": _TABLE,
+    ".xyzn": _TABLE,
+    ".xyzrgb": _TABLE,
 }
 _registered: dict[str, Format] = {}
 

@@ -17,8 +17,9 @@ from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape, Texture
 from pgitool.io.assembly import MAX_PLACEMENTS, Piece, joined_pieces
 from pgitool.io.checks import checked_indices, color_bytes
-from pgitool.io.files import file_bytes, linked_bytes
+from pgitool.io.files import file_bytes
 from pgitool.io.limits import check_limit
+from pgitool.io.materials import read_texture
 from pgitool.io.options import ReadOptions
 from pgitool.io.polygons import triangulate
 from pgitool.io.problems import damaged, decoding
@@ -50,12 +51,7 @@ def up_axis(path: Path) -> str:
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    @cache
-    def texture(name: str) -> Texture | None:
-        with suppress(ShapeError):  # Models often come without their images.
-            return Texture(linked_bytes(path, unquote(name), "texture"))
-        return None
-
+    texture = cache(lambda name: read_texture(path, unquote(name)))
     with decoding("COLLADA"), np.errstate(all="ignore"):  # What is not finite is refused.
         if zipfile.is_zipfile(io.BytesIO(data)):  # pycollada would unpack it without limit.
             raise ShapeError("is a zip, not a COLLADA file", "give it the extension .zip")

@@ -14,15 +14,7 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
-from pgitool.io.columns import (
-    COLOR_ARRAYS,
-    NORMAL_ARRAYS,
-    POINT_ARRAYS,
-    as_table,
-    named_cloud,
-    table_names,
-    unnamed_cloud,
-)
+from pgitool.io.columns import COLOR_ARRAYS, NORMAL_ARRAYS, POINT_ARRAYS, as_table, unnamed_cloud
 from pgitool.io.files import file_bytes, file_stamp, is_file, seekable
 from pgitool.io.limits import MAX_EXPANSION, MAX_FILE_BYTES, MAX_PACKED_SHAPES, check_limit
 from pgitool.io.names import composed
@@ -75,9 +67,7 @@ def build(arrays: list[np.ndarray], options: ReadOptions) -> Shape:
     fields = {name: array[name].copy() for array in arrays[1:] for name in array.dtype.names or ()}
     normals, colors = fields.pop("normals", None), fields.pop("colors", None)
     fields = {name: values.ravel() for name, values in fields.items() if values.size == len(table)}
-    if options.columns:
-        return named_cloud(dict(zip(table_names(table, options), table.T, strict=True)) | fields)
-    return unnamed_cloud(table, normals, colors, fields)
+    return unnamed_cloud(table, normals, colors, fields, options)
 
 
 def _read_around(path: Path, item: int) -> tuple[range, list[np.ndarray]]:

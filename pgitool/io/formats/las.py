@@ -56,7 +56,7 @@ def _records(data: bytes, reader: laspy.LasReader) -> np.ndarray:
     # In batches, so that a count that is too high fails before its memory is set aside.
     body = bytearray()
     for batch in reader.chunk_iterator(_BATCH_BYTES // header.point_format.size):
-        body += batch.memoryview()
+        body += batch.array.view(np.uint8).data
     return np.frombuffer(body, header.point_format.dtype())
 
 

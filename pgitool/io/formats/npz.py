@@ -10,7 +10,7 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Shape
-from pgitool.io.checks import make_mesh
+from pgitool.io.assembly import array_shape
 from pgitool.io.columns import (
     COLOR_ARRAYS,
     NORMAL_ARRAYS,
@@ -18,6 +18,7 @@ from pgitool.io.columns import (
     array_fields,
     as_table,
     named_cloud,
+    one_per_point,
     unnamed_cloud,
 )
 from pgitool.io.formats.npy import array_cloud, array_header, parse_array
@@ -80,11 +81,11 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
         return array_cloud(archive.pop(*archive.members), options)
     with decoding("NPZ"):
         names = archive.value_names()
-    shape = _shape(archive)
+    shape = _shape(archive, options)
     return replace(shape, value_names=names) if names else shape
 
 
-def _shape(archive: _Archive) -> Shape:
+def _shape(archive: _Archive, options: ReadOptions) -> Shape:
     names = list(archive.members)
     points = archive.first(POINT_ARRAYS)
     if points is None and {"x", "y", "z"} <= {*names}:
@@ -101,19 +102,10 @@ def _shape(archive: _Archive) -> Shape:
     faces, normals, colors = map(archive.first, (_FACE_ARRAYS, NORMAL_ARRAYS, COLOR_ARRAYS))
     fields = archive.fields(len(table))
     if faces is None or not faces.size:
-        return unnamed_cloud(table, normals, colors, fields)
+        return unnamed_cloud(table, normals, colors, fields, options)
     if faces.ndim != 2 or faces.dtype.kind not in "fiu":
         raise damaged(f"has faces of shape {faces.shape} and type {faces.dtype}, not (faces, 3) integers")
-    fits = (
-        colors is not None
-        and colors.dtype.kind in "fiu"
-        and colors.shape in ((len(table), 3), (len(table), 4))
-    )
-    return make_mesh(
-        table[:, :3],
-        faces.ravel(),
-        np.full(len(faces), faces.shape[1]),
-        colors=colors[:, :3] if fits and colors is not None else None,
-        fields=fields,
-        face_fields=archive.fields(len(faces)),
+    sizes, colors = np.full(len(faces), faces.shape[1]), one_per_point(colors, len(table))
+    return array_shape(
+        table[:, :3], faces.ravel(), sizes, None, colors, fields, None, archive.fields(len(faces))
     )

@@ -13,7 +13,6 @@ from pgitool.io.materials import Material, read_materials, read_texture, triangl
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import cut_off
 from pgitool.io.text import Dialect, Rows, runs, scan, text_start
-from pgitool.io.unicode import as_utf8
 
 _DIALECT = Dialect(join=b"\\", suffix=b"/")  # Of a corner v/vt/vn, this reads v alone.
 _WHOLE_CORNERS = Dialect(join=b"\\", spaces=b"/")
@@ -22,7 +21,6 @@ _PLAIN = (204, 204, 204)  # of a face without a material
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    data = as_utf8(data)
     rows = scan(data, text_start(data), _DIALECT)
     vertex_rows, face_rows = rows.starting(b"v"), rows.starting(b"f")
     if not len(vertex_rows):

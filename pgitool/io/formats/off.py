@@ -12,7 +12,6 @@ from pgitool.io.limits import MAX_FACES, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import damaged
 from pgitool.io.text import Rows, polygon_rows, scan, scan_exactly, text_start
-from pgitool.io.unicode import as_utf8
 
 # The keyword is optional, and ModelNet fuses the counts to it: OFF490 518 0.
 _HEADER = re.compile(
@@ -24,7 +23,6 @@ _HEADER = re.compile(
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    data = as_utf8(data)
     header = _HEADER.match(data, text_start(data))
     if header and (header["unsupported"] or header["binary"]):
         raise ShapeError("is binary or not three-dimensional OFF, which is not read; export it as plain OFF")

@@ -9,18 +9,17 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Shape
 from pgitool.io.checks import as_declared
-from pgitool.io.columns import distinct_names, named_cloud, split_array
+from pgitool.io.columns import PACKED_COLORS, distinct_names, named_cloud, split_array
 from pgitool.io.limits import MAX_EXPANSION, MAX_HEADER_BYTES, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, damaged, decoding
 from pgitool.io.text import scan
-from pgitool.io.unicode import as_utf8
 
 _DATA = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
+_OPAQUE = 0xFF000000
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    data = as_utf8(data)
     end = _DATA.search(data, 0, MAX_HEADER_BYTES)
     if not end:
         raise ShapeError("is cut off or not a PCD file: its header has no DATA line", "export it again")
@@ -57,9 +56,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
         raise damaged(f"has the unknown encoding {encoding!r}")
     columns: Fields = {}
     for name, own, array in zip(names, distinct_names(names), arrays, strict=True):
-        if name.lower() in ("rgb", "rgba") and array.itemsize == 4:
-            columns |= _unpacked(array[:, 0], name.lower())
-        elif name != "_":  # padding
+        if name != "_":  # padding
             columns |= split_array(own, array)
     return named_cloud(columns)
 
@@ -76,7 +73,10 @@ def _text(
 
 
 def _typed(values: np.ndarray, name: str, dtype: np.dtype) -> np.ndarray:
-    if name.lower() in ("rgb", "rgba") and dtype.kind != "f":
+    # PCL 1.8.0 printed opaque colours as integers under TYPE F.
+    if name.lower() in PACKED_COLORS and (
+        dtype.kind != "f" or _OPAQUE <= values.min() <= values.max() < 2**32
+    ):
         with np.errstate(invalid="ignore"):  # Writers mix up I and U, which have the same bits.
             return values.astype(np.int64).astype("<u4")
     return as_declared(values, name, dtype)
@@ -109,10 +109,3 @@ def _decompress(data: bytes, start: int, size: int) -> bytes:
     if body is None or len(body) != size:
         raise damaged("has compressed data that does not match its header")
     return body
-
-
-def _unpacked(packed: np.ndarray, name: str) -> Fields:
-    """The colour is the value's four bytes, whatever its type."""
-    blue, green, red, alpha = np.ascontiguousarray(packed).view(np.uint8).reshape(-1, 4).T
-    colors = {"red": red, "green": green, "blue": blue}
-    return colors | {"alpha": alpha} if name == "rgba" else colors

@@ -9,7 +9,7 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Mesh, Shape, Textures
 from pgitool.io.checks import make_mesh
-from pgitool.io.columns import colors_of, distinct_names, named_cloud, positions_of
+from pgitool.io.columns import colors_of, distinct_names, named_cloud, names_positions, positions_of
 from pgitool.io.formats.ply_body import BinaryRecords, Lists, TextRecords
 from pgitool.io.formats.ply_header import Header, parse_header
 from pgitool.io.materials import read_texture, triangle_uv
@@ -17,7 +17,6 @@ from pgitool.io.options import ReadOptions
 from pgitool.io.polygons import strip_triangles
 from pgitool.io.problems import check_no_more, damaged
 from pgitool.io.text import scan
-from pgitool.io.unicode import as_utf8
 
 Records = BinaryRecords | TextRecords
 
@@ -27,12 +26,13 @@ _UV = (("s", "t"), ("texture_u", "texture_v"), ("u", "v"))
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    data = as_utf8(data)
     header = parse_header(data)
     elements = _elements(data, header)
-    if "vertex" not in elements:
+    # The DALES data set calls its points "testing".
+    placed = (found for found in elements.values() if names_positions([p.name for p in found.properties]))
+    if (vertices := elements.get("vertex") or next(placed, None)) is None:
         raise ShapeError("has no vertices", "export it again")
-    columns = _columns(elements["vertex"])
+    columns = _columns(vertices)
     if "face" in elements or "tristrips" in elements:
         shape: Shape = _mesh(columns, elements, header, path)
     else:

@@ -11,13 +11,11 @@ from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, damaged
 from pgitool.io.text import Rows, describe_line, scan, scan_exactly, text_start
 from pgitool.io.tokenizer import WORD
-from pgitool.io.unicode import as_utf8
 
 _HEADER = [1, 1, 3, 3, 3, 3, 4, 4, 4, 4]  # Values per line: the grid, the scanner's place and axes, the pose.
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    data = as_utf8(data)
     scans, start, total = [], text_start(data), 0
     while len(header := scan(data, start, most=len(_HEADER))):
         count, pose = _grid_and_pose(header)

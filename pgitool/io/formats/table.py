@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Fields, Shape
+from pgitool.geometry.shapes import INTENSITY, Cloud, Fields, Shape, plain_name
 from pgitool.io.checks import make_cloud
 from pgitool.io.columns import (
+    WIDEST,
     distinct_names,
     given_names,
     named_cloud,
@@ -17,21 +18,19 @@ from pgitool.io.columns import (
     table_names,
 )
 from pgitool.io.formats import suffix_of
-from pgitool.io.formats.table_layout import Layout, check_header, find_layout
-from pgitool.io.guess import are_normals, guess_names
-from pgitool.io.labelling import sample_rows
+from pgitool.io.formats.table_layout import Layout, check_header, find_layout, in_degrees
+from pgitool.io.guess import are_degrees, are_normals, guess_names
+from pgitool.io.labelling import label_rank, sample_rows
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, cut_off
 from pgitool.io.text import Rows, scan
 from pgitool.io.tokenizer import WORD
-from pgitool.io.unicode import as_utf8
 
 _NUMBER_LIKE = re.compile(rb"[-+.]?\d+(?![\d:/-]*[:/-])")  # and not a date or time
 _MISSING = [b"", b"NA", b"N/A", b"n/a", b"#N/A", b"null", b"NULL", b"None", b"-"]
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    data = as_utf8(data)
     layout = find_layout(data)
     rows = scan(data, layout.start, layout.dialect)
     wordy = bool((rows.values == WORD).any())
@@ -46,9 +45,22 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
         names = distinct_names(given_names(options, table.shape[1], names))
     else:
         check_header(names, width)
+        if not wordy and 3 <= len(table) <= WIDEST < width:  # A point per column, as MATLAB users keep them.
+            table, width = table.T, len(table)
         if width == 3 and not wordy:
-            return _bare_cloud(table, layout)
+            return _in_lengths(_bare_cloud(table, layout))
         names = _guessed_names(rows, table, options, suffix_of(path.name))
+        return _in_lengths(_cloud(rows, table, names, layout, wordy))
+    return _cloud(rows, table, names, layout, wordy)
+
+
+def _in_lengths(cloud: Cloud) -> Cloud:
+    if are_degrees(cloud.points):
+        raise in_degrees("as x and y, it seems")
+    return cloud
+
+
+def _cloud(rows: Rows, table: np.ndarray, names: list[str], layout: Layout, wordy: bool) -> Cloud:
     if wordy or table.size != len(rows.values):
         return named_cloud(_columns_with_words(rows, table, names, layout))
     return named_cloud(dict(zip(names, table.T, strict=True)))
@@ -77,10 +89,19 @@ def _fitted_header(rows: Rows, layout: Layout) -> tuple[list[str], int]:
         found = rows.widths[odd.argmax()]
         values = "1 value" if found == 1 else f"{found} values"
         rows.refuse(odd, f"has {values} where most lines have {width}")
-    if len(names) > width:  # Some have spaces in them, so only those up to the first such are in place.
-        leading = names_positions(names[:3])
-        return ([] if leading else [" ".join(names)]), width
-    return names, width
+    return (_outer_names(names, width) if len(names) > width else names), width
+
+
+def _outer_names(words: list[str], width: int) -> list[str]:
+    """Of a header whose names have spaces in them, the well-known ones at either end, which are in place."""
+    roles = {name for triple in roles_of(tuple(words)) for name in triple}
+    known = [word in roles or plain_name(word) in INTENSITY or bool(label_rank(word)) for word in words]
+    before = min([*known, False].index(False), width)
+    after = min([*known[::-1], False].index(False), width - before)
+    names = words[:before] + [""] * (width - before - after) + words[len(words) - after :]
+    if not names_positions(names):
+        return [" ".join(words)]
+    return names if before + after > 3 else []  # The values may say more.
 
 
 def _point_rows(rows: Rows, layout: Layout, wordy: bool) -> Rows:
@@ -127,7 +148,7 @@ def _guessed_names(rows: Rows, table: np.ndarray, options: ReadOptions, suffix: 
     return table_names(table, options, suffix)
 
 
-def _bare_cloud(table: np.ndarray, layout: Layout) -> Shape:
+def _bare_cloud(table: np.ndarray, layout: Layout) -> Cloud:
     """Three columns. One kind of PWN file lists the points that it declares, and then their normals."""
     count = layout.declared
     if count and len(table) == 2 * count and are_normals(sample_rows(table[count:])):

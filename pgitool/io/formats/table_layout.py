@@ -21,6 +21,7 @@ _FIELD = re.compile(rb'[^\s,;|"]+')
 _NUMBER = re.compile(rb"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?")
 _ERROR_CELL = re.compile(rb"\n(#(?:N/A|[A-Z/0]{3,5}[!?]))[,;\t]")  # which would pass for a comment
 _TITLE = re.compile(rb"[A-Za-z]+:? [^.,;\t]*")  # Such as "Scan 2024 01 05", unlike a damaged point.
+_LEAD_IN = re.compile(r".*:(?!\d)")  # As in "# columns: x y z", but not `Points:0`.
 _DELIMITERS = (b"", b",", b";", b"\t", b"|")  # The first stands for any run of spaces.
 _DIALECTS = {
     (delimiter, decimal): Dialect(delimiter=delimiter, decimal=decimal, quote=b'"')
@@ -86,15 +87,19 @@ def check_header(names: list[str], width: int) -> None:
     if {"x", "y"} <= plain:
         raise ShapeError(f"has columns x and y but no z, only {names[:12]}", "say which is z with --columns")
     if plain & {"lat", "latitude"} and plain & {"lon", "long", "lng", "longitude"}:
-        raise ShapeError(
-            f"has latitudes and longitudes, which are not lengths, in {names[:12]}",
-            "project it to metres, or name x, y and z with --columns",
-        )
+        raise in_degrees(f"in {names[:12]}")
     if names and width > 3:
         raise ShapeError(
             f"its header {names[:12]} does not say which columns are x, y and z",
             "name them in order with --columns, as in --columns id,x,y,z",
         )
+
+
+def in_degrees(where: str) -> ShapeError:
+    return ShapeError(
+        f"has latitudes and longitudes, which are not lengths, {where}",
+        "project it to metres, or name x, y and z with --columns",
+    )
 
 
 def _first_row(data: bytes) -> tuple[int, list[bytes]]:
@@ -122,7 +127,11 @@ def _first_row(data: bytes) -> tuple[int, list[bytes]]:
 def _numbers_its_columns(fields: list[bytes], following: bytes) -> bool:
     """Whether a line is the header 0,1,2 that pandas gives to unnamed columns."""
     counting = [b"%d" % number for number in range(len(fields))]
-    return len(fields) >= 3 and fields == counting and bool(re.match(rb"\s*\S*[,;\t]\S*\.\d", following))
+    return (
+        len(fields) >= 3
+        and fields == counting
+        and bool(re.match(rb"\s*(\S*[,;\t]\S*\.\d|(\S*\.\d+ ){2})", following))
+    )
 
 
 def _names(above: list[bytes], delimiter: bytes) -> list[str]:
@@ -136,8 +145,12 @@ def _names(above: list[bytes], delimiter: bytes) -> list[str]:
 def _cells(line: bytes, delimiter: bytes) -> list[str]:
     comment = _COMMENT.match(line)
     text = line[comment.end() if comment else 0 :][:4096].decode(errors="replace")
-    if comment:
-        text = text.rpartition(":")[2]  # As in "# columns: x y z".
+    if (
+        comment
+        and (title := _LEAD_IN.match(text))
+        and not names_positions(re.findall(r"[^\s,;|]+", title[0]))
+    ):
+        text = text[title.end() :]
     if not delimiter:
         text = re.sub(r"\([^()]*\)|\[(?![\dxyz]\])[^\[\]]*\]", "", text)
         text = " ".join(text.split())

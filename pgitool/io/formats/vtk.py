@@ -1,38 +1,26 @@
 """VTK's legacy and XML files, through VTK itself: polygons, points, or the outside of a grid of cells."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Fields, Mesh, Shape
+from pgitool.geometry.shapes import Fields, Shape
 from pgitool.io.assembly import array_shape
-from pgitool.io.checks import checked_indices, color_bytes
+from pgitool.io.checks import checked_indices
 from pgitool.io.columns import array_fields
 from pgitool.io.isolated import isolated
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import damaged
-from pgitool.io.unicode import as_utf8
 
 _HEAD = 4096
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
-    points, corners, sizes, (normals, colors, arrays), (_, face_colors, face_arrays) = isolated(
-        "VTK", _arrays, as_utf8(data)
-    )
-    shape = array_shape(points, corners, sizes, normals, colors, arrays)
-    if not isinstance(shape, Mesh):
-        return shape
-    rows = slice(None) if shape.listed is None else shape.listed.rows
-    return replace(
-        shape,
-        face_colors=None if face_colors is None else color_bytes(face_colors[rows, :3]),
-        face_fields={name: values[rows] for name, values in face_arrays.items()},
-    )
+    points, corners, sizes, of_points, (_, *of_faces) = isolated("VTK", _arrays, data)
+    return array_shape(points, corners, sizes, *of_points, *of_faces)
 
 
 def _arrays(data: bytes) -> tuple[Any, ...]:
