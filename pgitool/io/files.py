@@ -59,15 +59,14 @@ def linked_bytes(path: Path, name: str, what: str = "linked file") -> bytes:
     A texture may also lie under the folder above, as in ShapeNet.
     """
     try:
-        target = (path.parent / name.replace("\\", "/")).resolve()
-        # Caches link each file of a model into one folder of blobs, so the real file's folder counts too.
-        homes = [path.parent.resolve(), path.resolve().parent]
-        if what == "texture":
-            homes.append(homes[0].parent)
-        if re.match(r"[A-Za-z][\w+.-]*:|[/\\]", name) or not any(
-            target.is_relative_to(home) for home in homes
-        ):
-            raise ShapeError("is outside its folder", "put it beside the file")
+        target = path.parent / name.replace("\\", "/")
+        if re.search(r"[/\\:]", name) or target.is_symlink():  # Any other is plainly beside the file.
+            # Caches link each file of a model into one folder of blobs, so the real file's folder counts too.
+            target, homes = target.resolve(), [path.parent.resolve(), path.resolve().parent]
+            if what == "texture":
+                homes.append(homes[0].parent)
+            if re.match(r"[A-Za-z][\w+.-]*:|[/\\]", name) or not any(map(target.is_relative_to, homes)):
+                raise ShapeError("is outside its folder", "put it beside the file")
         data = file_bytes(target)
         if problem := impostor(data):
             raise ShapeError(problem)

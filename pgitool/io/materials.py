@@ -1,10 +1,12 @@
 """Wavefront materials, and the images that meshes name. A file that is missing only costs its colours."""
 
 import re
+import zlib
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -40,6 +42,20 @@ def read_materials(path: Path, name: str) -> dict[str, tuple[Material, Path]]:
 def read_texture(path: Path, name: str, wrap: str = "repeat") -> Texture | None:
     data = _linked(path, name, "texture")
     return Texture(data[0], (wrap, wrap)) if data else None
+
+
+def checksum(path: Path, names: list[str]) -> int:
+    """CRC-32 of the named images, and of the named material libraries with their images."""
+    found = 0
+    for name in names:
+        materials = read_materials(path, name) if ".mtl" in name.lower() else {}
+        images = dict.fromkeys((file, material.image) for material, file in materials.values())
+        for material, _ in materials.values():
+            found = zlib.crc32(repr(material).encode(), found)
+        for file, image in images or [(path, unquote(name))]:
+            if image and (texture := read_texture(file, image)):
+                found = zlib.crc32(texture.data, found)
+    return found
 
 
 def _linked(path: Path, name: str, what: str) -> tuple[bytes, str] | None:

@@ -1,6 +1,7 @@
 """Shape files to meshes and clouds."""
 
 import hashlib
+import re
 from pathlib import Path
 from types import ModuleType
 
@@ -10,6 +11,8 @@ from pgitool.io.files import file_bytes
 from pgitool.io.finish import finish
 from pgitool.io.formats import Format, find_format, known_suffixes
 from pgitool.io.formats.scene import Scene, find_scene
+from pgitool.io.limits import MAX_HEADER_BYTES
+from pgitool.io.materials import checksum
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.problems import blaming, impostor
 from pgitool.io.unicode import as_utf8
@@ -32,6 +35,19 @@ def content_hash(path: str | Path, item: int = 0) -> str:
     """SHA-256 of the file's bytes and then those of its buffers, or of a packed item's arrays."""
     with blaming(path):
         return _open(path, item).hash()
+
+
+def materials_checksum(path: Path) -> int:
+    """CRC-32 of the materials and images that colour a shape from files of their own, or 0 for none.
+
+    They are not in the content hash, which splits and the search for copies rest on.
+    """
+    known = find_format(path.name)
+    if known is None or not known.links:
+        return 0
+    with blaming(path):
+        names = re.findall(known.links, as_utf8(file_bytes(path, MAX_HEADER_BYTES)))
+        return checksum(path, [name.decode(errors="replace").strip() for name in dict.fromkeys(names)])
 
 
 def default_up(path: str | Path) -> str:

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pgitool.geometry.shapes import Cloud
 from pgitool.io.labelling import unused_label_fields
 from pgitool.io.options import ReadOptions
-from pgitool.io.read import read_shape
+from pgitool.io.read import materials_checksum, read_shape
 from pgitool.writers.cloud import WRITERS, write_cloud
 
 ROW = np.arange(40)
@@ -133,6 +133,25 @@ def test_columns_names_the_table_in_an_npz(saved):
     path = saved("a.npz", npz(points=np.c_[ROW % 3, POINTS], colors=COLORS))
     cloud = read_shape(path, options=ReadOptions("label,x,y,z"))
     assert_array_equal(np.c_[cloud.labels.values, cloud.points, cloud.colors], np.c_[ROW % 3, POINTS, COLORS])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.obj", "mtllib a.mtl\r\n"),
+        ("a.ply", "ply\ncomment TextureFile old wood.png\n"),
+        ("a.dae", "<image><init_from>old%20wood.png</init_from></image>"),
+        ("a.gltf", '{"images": [{"uri": "old%20wood.png"}]}'),
+    ],
+)
+def test_an_edited_texture_or_material_changes_the_checksum(name, content, saved):
+    path = saved(name, content)
+    found = [materials_checksum(path)]
+    for color, image in (1, "x"), (1, "y"), (0, "y"):
+        saved("a.mtl", f"newmtl wood\nKd {color} 0 0\nmap_Kd old wood.png\n")
+        saved("old wood.png", image)
+        found.append(materials_checksum(path))
+    assert (found[0], len(set(found))) == (0, 4 if name == "a.obj" else 3)
 
 
 @pytest.mark.parametrize("entity", [b"POLY_LOOP", b"=FACE_SURFACE", b"PLANE(", b"CARTESIAN_POINT"])

@@ -36,12 +36,14 @@ class Format(NamedTuple):
     text: bool = False  # its files start with text, which `read` gets as UTF-8
     extra: str | None = None  # the extra that installs its library, which the module imports as it reads
     openings: tuple[bytes, ...] = ()  # how its files may start, where that marks others as the wrong file
+    links: bytes = b""  # a pattern for the names of the materials and images that its files refer to
     reader: Reader | None = None  # of a registered format
 
     def load(self) -> ModuleType:
         return _import(f"{__name__}.{self.module}")
 
 
+_GLTF = Format("gltf", up="y", links=rb'"uri"\s*:\s*"(?!data:)([^"]+(?<!\.bin))"')
 _TABLE = Format("table", text=True)
 _VTK = Format("vtk", text=True, extra="vtk", openings=(_XML,))
 READERS: dict[str, Format] = {
@@ -49,21 +51,21 @@ READERS: dict[str, Format] = {
     ".asc": _TABLE,
     ".bin": Format("raw"),
     ".csv": _TABLE,
-    ".dae": Format("dae", up=None, openings=(_XML,)),
+    ".dae": Format("dae", up=None, openings=(_XML,), links=rb"<init_from>([^<]+)"),
     ".drc": Format("draco", openings=(b"DRACO",)),
     ".e57": Format("e57", extra="e57"),
-    ".glb": Format("gltf", up="y"),
-    ".gltf": Format("gltf", up="y"),
+    ".glb": _GLTF,
+    ".gltf": _GLTF,
     ".h5": Format("hdf5", packed=True),
     ".hdf5": Format("hdf5", packed=True),
     ".las": Format("las"),
     ".laz": Format("las"),
     ".npy": Format("npy"),
     ".npz": Format("npz"),
-    ".obj": Format("obj", text=True),
+    ".obj": Format("obj", text=True, links=rb"mtllib[ \t]([^\r\n]+)"),
     ".off": Format("off", text=True),
     ".pcd": Format("pcd", text=True),
-    ".ply": Format("ply", text=True),
+    ".ply": Format("ply", text=True, links=rb"comment (?i:TextureFile) ([^\r\n]+)"),
     ".pts": _TABLE,
     ".ptx": Format("ptx", text=True),
     ".pwn": _TABLE,

@@ -83,6 +83,8 @@ def _painted(mesh: Mesh, rows: Rows, corners: np.ndarray, sizes: np.ndarray, pat
     library: dict[str, tuple[Material, Path]] = {}
     for name in dict.fromkeys(_arguments(rows, rows.starting(b"mtllib"))):
         library |= read_materials(path, name)
+    if not library:
+        return mesh
     # One more for the faces without a material, which -1 finds.
     used = [library.get(name, (Material(), path)) for name in [*mesh.value_names["materials"].values(), ""]]
     of_face, materials = mesh.face_fields["materials"], [material for material, _ in used]
