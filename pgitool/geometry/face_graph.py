@@ -8,8 +8,8 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components, maxi
 
 from pgitool.geometry.surface import Surface
 
-BORDER_COST = 0.06  # of a flat border as long as the root of the area, in nats over the whole area
-CONCAVE, CONVEX = 0.3, 0.8  # radians of a crease that make a border along it e times cheaper
+BORDER_COST = 0.025  # of a flat border as long as the root of the area, in nats over the whole area
+CONCAVE, CONVEX = 0.15, 0.8  # radians of a crease that make a border along it e times cheaper
 LEAST_COST = 0.05  # share of the cost that even the sharpest crease keeps
 PLAUSIBLE = 0.02  # a face takes no part that is less likely, unless it lies in a small piece
 SMALL_PIECE = 0.01  # of the area
