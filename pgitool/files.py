@@ -12,7 +12,11 @@ Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def as_paths(files: Files) -> list[Path]:
-    return [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
+    try:
+        return [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
+    except TypeError:
+        fix = "for a shape in memory call load(run).predict, upsample_cloud or score_cloud"
+        raise PgiError(f"this takes files or folders, not a {type(files).__name__}", fix) from None
 
 
 @contextmanager

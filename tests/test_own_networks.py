@@ -160,6 +160,7 @@ def test_a_loaded_classifier_takes_shapes_as_people_hold_them(runs):
         torch.tensor(sample.points),
         "meshes/rod/test/6.off",
     ]
+    shapes.append((mesh.vertices, mesh.faces))
     alone = [model.predict(shape) for shape in shapes]
     assert {one.label for one in alone} == {"rod"}
     with ThreadPoolExecutor(4) as pool:
@@ -168,6 +169,8 @@ def test_a_loaded_classifier_takes_shapes_as_people_hold_them(runs):
         assert batched.probabilities == pytest.approx(one.probabilities, abs=1e-4)
     assert [one.label for one in model.predict(np.stack([sample.points] * 2))] == ["rod"] * 2
     assert model.predict([]) == []
+    with pytest.raises(PgiError, match="in memory"):
+        pgitool.predict_cls(mesh)
     assert model.module(torch.tensor(pgitool.encode_points(sample).planes[None])).shape == (1, 3)
     assert pgitool.eval_cls(run=model)["accuracy"] == 1
 

@@ -52,8 +52,8 @@ class Surface:
     def normals(self, face: np.ndarray) -> np.ndarray:
         """Outward unit normals of these rows of `corners`, as [len(face), 3] float32."""
         patch, sign, volume = self._patches
+        side = volume[patch[face]]  # first, as it checks the rows and the kernel does not
         centres, normals = _centres_and_normals(self.vertices, self.corners, sign, face)
-        side = volume[patch[face]]
         if not side.all():
             probes, votes = self._votes
             side = np.where(side, side, votes[patch[face]])

@@ -14,6 +14,7 @@ from torch import Tensor
 from pgitool.devices import pick_device
 from pgitool.encoders import Encoder, load_weights
 from pgitool.errors import PgiError
+from pgitool.geometry.validate import is_mesh_pair
 from pgitool.models.registry import Model, ModelLike, recorded_model
 from pgitool.report import log
 from pgitool.store.store import Store
@@ -37,7 +38,7 @@ class Trained(Generic[S]):
     def __init__(
         self, run: RunLike, model: ModelLike = None, device: str | None = None, store: Store | None = None
     ) -> None:
-        self.run, self.weights = self.find(run, store)
+        self.run, self.weights = self.find(run, store, model)
         self.path = self.run.folder if self.run else Path(self.weights.origin)
         self.settings: S = self.task.settings_type.from_json(self.weights.about["settings"])
         self.model: Model = (
@@ -65,14 +66,14 @@ class Trained(Generic[S]):
         return self.network
 
     @classmethod
-    def find(cls, run: RunLike, store: Store | None) -> tuple[Run | None, Weights]:
+    def find(cls, run: RunLike, store: Store | None, model: ModelLike = None) -> tuple[Run | None, Weights]:
         if run is not None and (task := task_of(run)) != cls.task.name:
             raise PgiError(
                 f"{os.fspath(run)} is a run of `train {task}`", f"name one of `train {cls.task.name}`"
             )
         if run is not None and Path(run).is_file():
             return None, Weights.read(run)
-        if (found := finished_run(cls.task.name, store, run)) is None:
+        if (found := finished_run(cls.task.name, store, run, model)) is None:
             on, name = (f" on {store.path}", f" {store.quoted}") if store is not None else ("", "")
             fix = f"run `pgitool train {cls.task.name}{name}`, or name one with --run"
             raise PgiError(f"runs/ has no finished run{on}", fix)
@@ -113,7 +114,7 @@ class Trained(Generic[S]):
 
 def one_or_many(shapes: Any, predict: Callable[[Sequence[Any]], list[Result]]) -> Any:
     """`predict` on a list of shapes or a [B, P, 3] array; or on one shape, with one result."""
-    if isinstance(shapes, list | tuple):
+    if isinstance(shapes, list | tuple) and not is_mesh_pair(shapes):
         first = shapes[0] if shapes else None
         many = not isinstance(first, list | tuple | np.ndarray | Tensor) or np.ndim(first) > 1
     else:
