@@ -34,6 +34,7 @@ def thin_parts(rng):
         "room": room / np.abs(room).max(axis=1, keepdims=True) * 4,
         "ring": np.stack([8 * np.cos(turn), 8 * np.sin(turn), 0 * turn - 1], 1),
         "second object": body(300, "ball") * 0.7 + [4, 0, 0],
+        "rough wall": np.random.default_rng(1).uniform([4, -2, -2], [4.3, 2, 2], (400, 3)),
     }
 
 
@@ -122,3 +123,10 @@ def test_a_query_counts_its_strays_and_keeps_them_when_asked(caplog):
     assert "1 stray" in caplog.text
     assert query.scale == pytest.approx(1, abs=0.1)
     assert prepare_query(cloud, Sampling(), keep_strays=True).scale > 8
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_strays_that_line_up_by_chance_do_not_set_the_frame(seed):
+    strays = np.random.default_rng(seed).standard_cauchy((200, 3))  # The far ones lie along the axes.
+    points = np.vstack([strays, body(20_000)])
+    assert np.linalg.norm(np.delete(points, find_strays(points), axis=0), axis=1).max() < 1.5

@@ -36,6 +36,7 @@ EVIDENT, LOOSE = 4.5, 3.0  # reach ÷ the usual reach, of points that show clutt
 
 LINE, PLANE = 6, 10  # points that show one
 THIN = 0.1  # a line's width ÷ its length, or a plane's thickness ÷ its width
+THICKEST = 0.05  # among strays, in radii of the shape: a few of many will line up by chance, but loosely
 
 
 class _Survey(NamedTuple):
@@ -54,12 +55,13 @@ def find_strays(points: np.ndarray) -> np.ndarray:
     for _ in range(ROUNDS):
         stray[rows[found]] = True
         rows = np.flatnonzero(~stray)
-        if not len(found := _one_round(points[rows])):
+        if not len(found := _one_round(points[rows], dirty=stray.sum() >= FEWEST_CLUTTER)):
             break
     return np.flatnonzero(stray)
 
 
-def _one_round(points: np.ndarray) -> np.ndarray:
+def _one_round(points: np.ndarray, dirty: bool = False) -> np.ndarray:
+    """`dirty` says that the cloud has shown several strays already."""
     found = np.empty(0, np.int64)
     if len(points) < FEWEST_POINTS:
         return found
@@ -70,7 +72,7 @@ def _one_round(points: np.ndarray) -> np.ndarray:
     if FEWEST_CLUTTER <= lone <= MOST_STRAYS * len(points):
         found = _clutter(points, survey.lone.take(survey.cell))
     if far and not len(found):
-        found = _far_strays(points, survey.detached.take(survey.cell))
+        found = _far_strays(points, survey.detached.take(survey.cell), dirty)
     return found
 
 
@@ -104,7 +106,7 @@ def _clutter(points: np.ndarray, lone: np.ndarray) -> np.ndarray:
     return np.flatnonzero(stray[place])
 
 
-def _far_strays(points: np.ndarray, detached: np.ndarray) -> np.ndarray:
+def _far_strays(points: np.ndarray, detached: np.ndarray, dirty: bool) -> np.ndarray:
     """Rows of the `detached` points that are far from the rest, and form nothing of any size."""
     rows, body = np.flatnonzero(detached), points.compress(~detached, axis=0)
     probes = body[_one_per_cell(body)]
@@ -118,7 +120,9 @@ def _far_strays(points: np.ndarray, detached: np.ndarray) -> np.ndarray:
     heavy = len(_distinct(points[rows])[0]) > 0.4 * CLUMP_SHARE * len(points)  # more likely a real part
     gaps = np.where(np.bincount(site) > 2, CLUMP_GAP, POINT_GAP)
     limit = radius * np.maximum(gaps, SPARSE_GAP / len(body) ** 0.5) * (2 if heavy else 1)
-    real = _on_line_or_plane(sites) | (nearest(sites, sites, OBJECT)[0][:, -1] < 0.6 * radius)
+    real = _on_line_or_plane(sites, THICKEST * radius if dirty else np.inf)
+    real |= nearest(sites, sites, OBJECT)[0][:, -1] < 0.6 * radius
+    real |= _in_long_piece(sites / radius)
     gap = nearest(probes, sites)[0][:, 0]
     for _ in range(ROUNDS):  # short steps lead from the body along a sparse leg or stalk
         if real.any():
@@ -127,6 +131,21 @@ def _far_strays(points: np.ndarray, detached: np.ndarray) -> np.ndarray:
             break
         real = reached
     return rows[(gap > limit)[site]]
+
+
+def _in_long_piece(sites: np.ndarray) -> np.ndarray:
+    """Whether short steps join each site to many that reach far, as on a rough wall or a hedge. In radii."""
+    if len(sites) < OBJECT / 2:
+        return np.zeros(len(sites), bool)
+    from scipy.sparse import coo_array, csgraph
+
+    distance, near = nearest(sites, sites, PLANE)
+    linked = distance < POINT_GAP
+    links = coo_array((linked[linked], (np.nonzero(linked)[0], near[linked])), shape=(len(sites),) * 2)
+    _, piece = csgraph.connected_components(links, directed=False)
+    _, firsts, sizes = np.unique(piece, return_index=True, return_counts=True)
+    long = np.bincount(piece, np.linalg.norm(sites - sites[firsts[piece]], axis=1) > 1) > 0
+    return (long & (sizes >= OBJECT / 2))[piece]
 
 
 def _is_flat(points: np.ndarray) -> bool:
@@ -152,14 +171,16 @@ def _on_shell(suspects: np.ndarray, points: np.ndarray) -> np.ndarray:
     return (misfit < THIN) & (len(suspects) >= 2 * PLANE and around and np.quantile(misfit, 0.7) < THIN / 2)
 
 
-def _on_line_or_plane(points: np.ndarray) -> np.ndarray:
+def _on_line_or_plane(points: np.ndarray, thickest: float = np.inf) -> np.ndarray:
     """Whether each point is in a straight or flat neighbourhood, its own or that of another."""
     held, near = np.zeros(len(points), bool), nearest(points, points, PLANE)[1]
     for size, dimensions in ((LINE, 1), (PLANE, 2)):
         if size <= len(points):
             groups = points[near[:, :size]]
             shares, spreads, _ = np.linalg.svd(groups - groups.mean(axis=1, keepdims=True), False)
-            thin = spreads[:, dimensions] < THIN * spreads[:, dimensions - 1]
+            thin = spreads[:, dimensions] < np.minimum(
+                THIN * spreads[:, dimensions - 1], thickest * size**0.5
+            )
             # A stray and a tight group of points make a line too, but one that rests on the stray alone.
             leverage = np.square(shares[..., :dimensions]).sum(axis=2).max(axis=1) + 1 / size
             held[near[thin & (leverage < 0.85), :size]] = True
