@@ -76,7 +76,10 @@ class _Table:
     @property
     def intensity(self) -> np.ndarray | None:
         """The field that holds the strength of each return, in the file's own unit, unless it is all zero."""
-        named = (values for name, values in self.fields.items() if plain_name(name) in INTENSITY)
+        names = [name for name in self.fields if plain_name(name) in INTENSITY]
+        names.sort(key=lambda name: INTENSITY.index(plain_name(name)))
+        counter = {"i", "I"}.intersection(self.columns[:1])  # Before x, it numbers the points.
+        named = (self.fields[name] for name in names if name not in counter)
         return next((values for values in named if values.dtype.kind in "fiu" and values.any()), None)
 
 

@@ -22,7 +22,7 @@ _AXES = (
     ("z", "elevation", "elev", "height", "altitude", "alt", "depth", "h", "rl"),
 )
 # What stands beside the letter or number of an axis, as in `pos_x` and `Points_m_XYZ:0`.
-_PLACE = r"(?!.*(?:norm|vel))(?:point|pos|coord|vert|loc|xyz|world|global|cartesian)[a-z]*|p|pt"
+_PLACE = r"(?!.*(?:norm|vel))(?:point|pos|coord|vert|loc|xyz|world|global|cartesian)[a-z]*|p|pt|field"
 _NORMAL = r"(?<!^x)(?:norm[a-z]*|n)"  # `x_norm` is a normalised position.
 _COLORS = ("red green blue", "r g b", "rf gf bf", "diffusered diffusegreen diffuseblue", "fred fgreen fblue")
 _COLOR = r"colou?rs?|rgba?"
@@ -206,7 +206,7 @@ def as_table(array: np.ndarray, widest: int = WIDEST) -> np.ndarray:
     if array.ndim != 2 or not 3 <= array.shape[1] <= max(widest, WIDEST):
         raise ShapeError(
             f"holds an array of shape {shape}, not (points, 3 to {WIDEST})",
-            "save one cloud per file, or a set of clouds as HDF5",
+            "save one cloud per file or a set of clouds as HDF5, or give --columns for a wider table",
         )
     return array
 

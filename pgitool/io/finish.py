@@ -4,18 +4,32 @@ import numpy as np
 
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.io.checks import check_extent, lengths
-from pgitool.io.labelling import with_parts
+from pgitool.io.labelling import sample_rows, with_parts
 from pgitool.io.options import ReadOptions
+from pgitool.io.problems import in_degrees
 
 _NEIGHBOURS = 8
 _FAR = 10  # in distances from the origin's nearest point to its own eighth neighbour
 _REPEATED = 3  # times as often as its nearest point
+_SITE = 0.1  # degrees, or 11 km
+_NEEDLE = 1e-3  # Poles and wires are thicker than this share of their height.
 
 
 def finish(shape: Shape, options: ReadOptions) -> Shape:
     if isinstance(shape, Cloud) and not options.keep_strays:
         shape = _without_zero_rows(shape)
+    if isinstance(shape, Cloud) and not options.columns and _are_degrees(shape.points):
+        raise in_degrees("as x and y, it seems")
     return with_parts(shape, options.parts)
+
+
+def _are_degrees(points: np.ndarray) -> bool:
+    """Beside a longitude and a latitude, z in metres makes a needle of any site."""
+    (x, y, _), (last_x, last_y, _) = points[0].tolist(), points[-1].tolist()
+    if not (1 < abs(x) <= 360 and 1 < abs(y) <= 360 and max(abs(x - last_x), abs(y - last_y)) < _SITE):
+        return False
+    extent = np.ptp(sample_rows(points), axis=0)
+    return bool(0 < extent[:2].min() <= extent[:2].max() < min(_SITE, _NEEDLE * extent[2]))
 
 
 def _without_zero_rows(cloud: Cloud) -> Cloud:

@@ -13,7 +13,6 @@ _UNIT = 0.02  # Normals printed with two decimals are this near to length 1.
 _FEWEST_NUMBERED = 8  # Fewer points than this may count upwards in x by chance.
 _CLOCK = 1e8  # Seconds of GPS or Unix time are above this, and map coordinates below it.
 _JITTER = 0.01  # of a clock's step
-_NEEDLE = 1e-3  # Poles and wires are thicker than this share of their height.
 _CORRELATED = 0.2  # The lead in correlation that tells three channels of colour from other columns.
 
 
@@ -106,15 +105,6 @@ def _may_end_in_z(sample: np.ndarray, last: int) -> bool:
     """Whether column `last` has fractions, and no normals or colours start between the fourth and it."""
     triples = (sample[:, at : at + 3] for at in range(3, min(last, sample.shape[1] - 3) + 1))
     return not _are_whole(sample[:, last]) and not any(are_normals(t) or _are_colors(t) for t in triples)
-
-
-def are_degrees(points: np.ndarray) -> bool:
-    """Whether x and y are a longitude and latitude, beside which z in metres makes a needle of any site."""
-    (x, y, _), (last_x, last_y, _) = points[0].tolist(), points[-1].tolist()
-    if not (1 < abs(x) <= 360 and 1 < abs(y) <= 360 and abs(x - last_x) + abs(y - last_y) < 1):
-        return False
-    extent = np.ptp(sample_rows(points), axis=0)
-    return bool(0 < extent[:2].min() <= extent[:2].max() < min(1, _NEEDLE * extent[2]))
 
 
 def _finite_sample(table: np.ndarray, columns: slice) -> np.ndarray:

@@ -35,6 +35,7 @@ _FEW = 64  # Different values of a field that looks like labels.
 _MOST_PAINTS = 256
 _SAMPLE = 4096
 _NO_DATA = np.float32(3e38)  # GIS programs write the largest float for a missing value.
+_UNLABELLED = ("NA", "N/A", "#N/A", "nan", "NaN", "null", "NULL", "-1")
 _UNDECODED = re.compile("[\ufffd\udc80-\udcff]")
 
 S = TypeVar("S", Cloud, Mesh)
@@ -146,7 +147,7 @@ def _coded_words(column: np.ndarray) -> Coded | None:
     if len(distinct) > MAX_PARTS + 1:
         return None
     words = [composed(word.decode(errors="surrogateescape")) for word in distinct.tolist()]
-    return [None if word in ("NA", "-1") else word for word in words], codes
+    return [None if word in _UNLABELLED else word for word in words], codes
 
 
 def _all_fields(shape: Shape) -> Fields:

@@ -37,6 +37,13 @@ def cut_off(detail: str) -> ShapeError:
     return ShapeError(f"the file is cut off ({detail})", "copy or download it again")
 
 
+def in_degrees(where: str) -> ShapeError:
+    return ShapeError(
+        f"has latitudes and longitudes, which are not lengths, {where}",
+        "project it to metres, or name x, y and z with --columns",
+    )
+
+
 def check_complete(found: int, declared: int, what: str) -> None:
     if found < declared:
         raise cut_off(f"it holds {max(found, 0):,} of the {declared:,} {what} that it declares")

@@ -20,7 +20,7 @@ def checked_fields(cloud: Cloud) -> Cloud:
     for name, given in cloud.fields.items():
         values = np.asarray(given)
         values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
-        if values.shape[:1] != (len(cloud.points),) or not (columns := array_fields(name, values)):
+        if values.shape[:1] != (len(cloud.points),) or not (columns := array_fields(name or "field", values)):
             raise ShapeError(
                 f"the field {name!r} holds {values.dtype} values of shape {values.shape}",
                 f"give a number or word for each of the {len(cloud.points):,} points",

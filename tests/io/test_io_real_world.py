@@ -68,6 +68,8 @@ def test_names_of_label_fields(name, used, read):
 def test_placeholders_among_labels(read, saved):
     scannet = read("a.txt", lines(np.c_[POINTS, np.where(ROW % 3, ROW % 3, -100)]))
     assert (scannet.intensity, unused_label_fields(scannet)) == (None, ["column4"])
+    rows = lines(POINTS[:20], ",", after=",nan") + lines(POINTS[20:], ",", after=",wall")
+    assert read("a.csv", "x,y,z,label\n" + rows).labels.names == ["wall"]
     lidr = saved("a.ply", ply(treeID=np.where(ROW % 3, ROW % 3, np.finfo(float).max)))
     assert read_shape(lidr, options=ReadOptions(parts="treeID")).labels.names == ["1", "2"]
 
@@ -102,6 +104,35 @@ def test_other_numbers_before_x_are_asked_about(before, columns, refusal, saved)
     assert_array_equal(read_shape(saved("a.xyz", content), options=ReadOptions(columns)).points, POINTS)
 
 
+def test_tabs_part_a_header_whose_names_have_spaces(read):
+    header = "Node Number\tX Location (m)\tY Location (m)\tZ Location (m)\tTotal Deformation (m)\n"
+    cloud = read("ansys.txt", header + lines(np.c_[ROW, POINTS, ROW / 8], "\t"))
+    assert_array_equal(cloud.points, POINTS)
+    assert list(cloud.fields) == ["Node Number", "Total Deformation (m)"]
+
+
+def test_i_before_x_is_no_intensity(read):
+    assert read("a.csv", "i,x,y,z\n" + lines(np.c_[ROW, POINTS], ",")).intensity is None
+    cloud = read("ros.csv", "field.x,field.y,field.z,i,Intensity\n" + lines(np.c_[POINTS, ROW, ROW / 8], ","))
+    assert_array_equal(cloud.intensity, ROW / 8)
+
+
+def test_grids_and_matrices_are_not_points(refusal, saved):
+    heights = np.random.default_rng(0).random((100, 80))
+    assert "Esri grid" in refusal("a.asc", "ncols 4\nnrows 100\ncellsize 1\n" + lines(heights[:, :4]))
+    for name, content in ("a.csv", lines(heights, ",")), ("a.npy", npy(heights)):
+        assert "--columns" in refusal(name, content)
+        assert_allclose(read_shape(saved(name, content), options=ReadOptions("x,y,z")).points, heights[:, :3])
+
+
+@pytest.mark.parametrize("void", [-9999, -32768, np.finfo("f4").min])
+def test_a_terrain_models_unknown_heights_are_dropped(void, read):
+    cloud = read("a.xyz", lines(np.c_[POINTS[:, :2], np.where(ROW % 2, POINTS[:, 2], void)]))
+    assert_array_equal(cloud.points, POINTS[1::2])
+    assert cloud.dropped == {"without a height": 20}
+    assert not read("trench.xyz", lines(np.c_[POINTS[:, :2], ROW - 9999])).dropped
+
+
 def test_an_even_x_before_colours_is_x(read):
     assert_array_equal(read("a.txt", lines(np.c_[ROW / 8, POINTS[:, 1:], COLORS / 255])).colors, COLORS)
 
@@ -110,7 +141,8 @@ def test_degrees_without_a_header_are_refused_but_not_a_pole(refusal, read):
     site = POINTS * [1e-5, 1e-5, 0.1] + [8.5, 47.4, 400]
     assert "latitudes" in refusal("a.xyz", lines(site))
     assert "latitudes" in refusal("a.csv", lines(np.c_[site, ROW % 3], ","))
-    assert len(read("a.xyz", lines(POINTS * [1e-4, 1e-4, 0.02] + [8.5, 47.4, 400])).points) == 40
+    assert "latitudes" in refusal("a.npy", npy(site))
+    assert len(read("a.xyz", lines(POINTS * [5e-5, 5e-5, 0.02] + [8.5, 47.4, 400])).points) == 40
 
 
 @pytest.mark.parametrize("suffix", WRITERS)

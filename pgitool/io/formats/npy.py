@@ -54,4 +54,5 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
 def array_cloud(array: np.ndarray, options: ReadOptions = DEFAULT_OPTIONS) -> Cloud:
     if array.dtype.names:
         return record_cloud(array.ravel())
-    return table_cloud(as_table(array, len(options.columns or ())), options)
+    widest = max(len(options.columns), min(array.shape, default=0)) if options.columns else 0
+    return table_cloud(as_table(array, widest), options)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import INTENSITY, Cloud, Fields, Shape, plain_name
-from pgitool.io.checks import make_cloud
+from pgitool.io.checks import check_extent, make_cloud
 from pgitool.io.columns import (
     WIDEST,
     distinct_names,
@@ -18,8 +18,8 @@ from pgitool.io.columns import (
     table_names,
 )
 from pgitool.io.formats import suffix_of
-from pgitool.io.formats.table_layout import Layout, check_header, find_layout, in_degrees
-from pgitool.io.guess import are_degrees, are_normals, guess_names
+from pgitool.io.formats.table_layout import Layout, check_header, find_layout
+from pgitool.io.guess import are_normals, guess_names
 from pgitool.io.labelling import label_rank, sample_rows
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, cut_off
@@ -27,10 +27,34 @@ from pgitool.io.text import Rows, scan
 from pgitool.io.tokenizer import WORD
 
 _NUMBER_LIKE = re.compile(rb"[-+.]?\d+(?![\d:/-]*[:/-])")  # and not a date or time
+_RASTER = re.compile(rb"\W{0,8}ncols\s+\d+\s+nrows\s", re.IGNORECASE)
+_NO_HEIGHT = (-9999, -32767, -32768, -99999, -999999)  # and the lowest float
+_MOST_UNNAMED = 64  # columns
 _MISSING = [b"", b"NA", b"N/A", b"n/a", b"#N/A", b"null", b"NULL", b"None", b"-"]
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+    if _RASTER.match(data):
+        raise ShapeError(
+            "is an Esri grid of heights, not a list of points", "convert it with `gdal_translate -of XYZ`"
+        )
+    return _without_voids(_cloud(data, path, options))
+
+
+def _without_voids(cloud: Cloud) -> Cloud:
+    """A terrain model saved as points has a placeholder, far below the ground, for each unknown z."""
+    heights = cloud.points[:, 2]
+    if (lowest := heights.min()) not in _NO_HEIGHT and lowest > -1e38:
+        return cloud
+    void = heights == lowest
+    if void.all() or heights[~void].min() < lowest / 2:
+        return cloud
+    cloud = cloud.without(void, "without a height")
+    check_extent(cloud.points)
+    return cloud
+
+
+def _cloud(data: bytes, path: Path, options: ReadOptions) -> Cloud:
     layout = find_layout(data)
     rows = scan(data, layout.start, layout.dialect)
     wordy = bool((rows.values == WORD).any())
@@ -48,19 +72,13 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
         if not wordy and 3 <= len(table) <= WIDEST < width:  # A point per column, as MATLAB users keep them.
             table, width = table.T, len(table)
         if width == 3 and not wordy:
-            return _in_lengths(_bare_cloud(table, layout))
+            return _bare_cloud(table, layout)
+        if width > _MOST_UNNAMED:
+            raise ShapeError(
+                f"has {width:,} values per line and no header, like an image or a matrix",
+                "if its lines are points, name their first columns, as in --columns x,y,z",
+            )
         names = _guessed_names(rows, table, options, suffix_of(path.name))
-        return _in_lengths(_cloud(rows, table, names, layout, wordy))
-    return _cloud(rows, table, names, layout, wordy)
-
-
-def _in_lengths(cloud: Cloud) -> Cloud:
-    if are_degrees(cloud.points):
-        raise in_degrees("as x and y, it seems")
-    return cloud
-
-
-def _cloud(rows: Rows, table: np.ndarray, names: list[str], layout: Layout, wordy: bool) -> Cloud:
     if wordy or table.size != len(rows.values):
         return named_cloud(_columns_with_words(rows, table, names, layout))
     return named_cloud(dict(zip(names, table.T, strict=True)))

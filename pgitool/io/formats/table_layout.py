@@ -10,7 +10,7 @@ from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import plain_name
 from pgitool.io.columns import POINT_LINE, names_positions
 from pgitool.io.limits import MAX_HEADER_BYTES
-from pgitool.io.problems import damaged
+from pgitool.io.problems import damaged, in_degrees
 from pgitool.io.text import Dialect, describe_line, scan, text_start
 from pgitool.io.tokenizer import WORD
 
@@ -46,18 +46,18 @@ def find_layout(data: bytes) -> Layout:
         declared = int(counts[0][0])
 
     # The way of writing that yields most numbers; among equals, the one that the header is written in.
-    best: tuple[tuple[int, bool, int], Layout] | None = None
+    best: tuple[tuple[int, bool, bool, int], Layout] | None = None
     headers = {delimiter: _names(above, delimiter) for delimiter in _DELIMITERS}
     head = data[start : start + _SAMPLE_BYTES]
     for (delimiter, decimal), dialect in _DIALECTS.items():
         if delimiter not in head or (decimal == b"," and decimal not in head):
             continue
-        values = scan(data, start, dialect, _SAMPLE_ROWS).values
-        words = int(np.count_nonzero(values == WORD))
-        score = (len(values) - words, bool(headers[delimiter]), -words)
+        rows, header = scan(data, start, dialect, _SAMPLE_ROWS), headers[delimiter]
+        words = int(np.count_nonzero(rows.values == WORD))
+        score = (len(rows.values) - words, bool(header), len(header) in rows.widths[:1], -words)
         if best is None or score > best[0]:
             parting = delimiter
-            names = headers[delimiter] or next(filter(None, headers.values()), [])
+            names = header or next(filter(None, headers.values()), [])
             best = score, Layout(start, dialect, names, declared, [])
     assert best is not None
     layout = best[1]
@@ -93,13 +93,6 @@ def check_header(names: list[str], width: int) -> None:
             f"its header {names[:12]} does not say which columns are x, y and z",
             "name them in order with --columns, as in --columns id,x,y,z",
         )
-
-
-def in_degrees(where: str) -> ShapeError:
-    return ShapeError(
-        f"has latitudes and longitudes, which are not lengths, {where}",
-        "project it to metres, or name x, y and z with --columns",
-    )
 
 
 def _first_row(data: bytes) -> tuple[int, list[bytes]]:
