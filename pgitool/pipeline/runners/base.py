@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol, TypeVar
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Generic, Protocol, TypeVar
 
 from pgitool.encoders import Encoder
 from pgitool.report import Advance
@@ -59,27 +59,48 @@ class Runner:
 
         Only the shards that keep the threads busy are in memory, and an interrupt leaves no writer behind.
         """
-        started: deque[tuple[Job[Result], list[Future[None]]]] = deque()
-
-        def run(part: Callable[[], int]) -> None:
-            advance(part())
+        started: deque[_Started[Result]] = deque()
 
         def finish_oldest() -> Result:
-            job, futures = started.popleft()
-            for future in futures:
+            for future in started[0].futures:
                 future.result()
-            return job.commit(space)
+            return started.popleft().job.commit(space)
 
         pool = ThreadPoolExecutor(self.workers)
         try:
             for job in jobs:
-                started.append((job, [pool.submit(run, part) for part in job.parts(space)]))
-                while sum(len(futures) or 1 for _, futures in list(started)[1:]) >= self.workers:
+                started.append(newest := _Started(job, job.parts(space)))
+                newest.futures += (
+                    pool.submit(newest.work, advance) for _ in range(min(self.workers, newest.size))
+                )
+                while sum(later.size for later in list(started)[1:]) >= self.workers:
                     yield finish_oldest()
             while started:
                 yield finish_oldest()
         finally:
+            for unfinished in started:
+                unfinished.parts.clear()
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+class _Started(Generic[Result]):
+    """A job whose parts threads take from one queue. A future for each would cost as much as a small file."""
+
+    def __init__(self, job: Job[Result], parts: list[Callable[[], int]]) -> None:
+        self.job, self.parts, self.size = job, deque(parts), len(parts) or 1
+        self.futures: list[Future[None]] = []
+
+    def work(self, advance: Advance) -> None:
+        try:
+            while part := self._next():
+                advance(part())
+        finally:  # After a failure the other threads stop too.
+            self.parts.clear()
+
+    def _next(self) -> Callable[[], int] | None:
+        with suppress(IndexError):
+            return self.parts.popleft()
+        return None
 
 
 def run_parts(space: Workspace, job: Job[Result]) -> tuple[int, Job[Result]]:
