@@ -34,8 +34,7 @@ def read_materials(path: Path, name: str) -> dict[str, tuple[Material, Path]]:
     found: dict[str, tuple[Material, Path]] = {}
     for file in dict.fromkeys([name, *name.split()]):
         if data := _linked(path, file, "material"):
-            place = linked_path(path, data[1])
-            found |= {key: (material, place) for key, material in _parsed(data[0]).items()}
+            found |= {key: (material, data[1]) for key, material in _parsed(data[0]).items()}
     return found
 
 
@@ -58,13 +57,13 @@ def checksum(path: Path, names: list[str]) -> int:
     return found
 
 
-def _linked(path: Path, name: str, what: str) -> tuple[bytes, str] | None:
-    """A file's bytes and the name that found it. Exporters write paths of their own machine."""
+def _linked(path: Path, name: str, what: str) -> tuple[bytes, Path] | None:
+    """A file's bytes and place. Exporters write paths of their own machine."""
     name = name.strip().strip('"')
     for attempt in dict.fromkeys([name, re.split(r"[/\\]", name)[-1]]):
         with suppress(ShapeError):
-            if is_file(linked_path(path, attempt)):  # Far quicker than failing.
-                return linked_bytes(path, attempt, what), attempt
+            if is_file(place := linked_path(path, attempt)):  # Far quicker than failing.
+                return linked_bytes(path, attempt, what), place
     return None
 
 

@@ -13,12 +13,12 @@ from pgitool.io.problems import cut_off, damaged
 # A triangle strays from its surface by this share of its edge, and turns by these radians, at any scale.
 TOLERANCES = {"tol_linear": 0.01, "tol_relative": True, "tol_angular": 0.3}
 
-_PROSE = re.compile(rb"'[^']*'|/\*.*?\*/", re.DOTALL)
+_PROSE = re.compile(rb"'[^']*'|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _DEFINED = re.compile(rb"#(\d+)\s*=")
 _REFERENCE = re.compile(rb"#(\d+)")
 # The entities that a surface is built of. Sound files may have loose ends elsewhere, as in their styles.
 _SURFACE = re.compile(
-    rb"=\s*\w*?(?:BREP|SHELL|FACE|BOUND|LOOP|EDGE|VERTEX|PLANE|AXIS2|LINE|CIRCLE)\w*\s*\([^;]*"
+    rb"=\s*\w{0,40}?(?:BREP|SHELL|FACE|BOUND|LOOP|EDGE|VERTEX|PLANE|AXIS2|LINE|CIRCLE)\w{0,40}\s*\([^;]*"
 )
 
 
