@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -90,22 +91,21 @@ def _set_corners(target: np.ndarray, values: np.ndarray, mirrored: np.ndarray) -
         target[mirrored] = values[mirrored, :, ::-1]
 
 
+def joined_column(counts: list[int], arrays: list[np.ndarray | None]) -> np.ndarray | None:
+    """One column of several clouds, of these sizes. Those that lack it get zeros."""
+    like = next((array for array in arrays if array is not None), None)
+    if like is None or len(arrays) == 1:
+        return like
+    pairs = zip(arrays, counts, strict=True)
+    return np.concatenate([np.zeros((n, *like.shape[1:]), like.dtype) if a is None else a for a, n in pairs])
+
+
 def joined_scans(scans: Sequence[Scan]) -> Cloud:
     """The scans in world coordinates. Several are told apart by the field `scan`."""
     if not scans:
         raise ShapeError("holds no points", "export it again with its scans")
     counts = [len(scan.points) for scan in scans]
-
-    def column(arrays: list[np.ndarray | None]) -> np.ndarray | None:
-        """Scans that lack it get zeros."""
-        like = next((array for array in arrays if array is not None), None)
-        if like is None or len(arrays) == 1:
-            return like
-        pairs = zip(arrays, counts, strict=True)
-        return np.concatenate(
-            [np.zeros((n, *like.shape[1:]), like.dtype) if a is None else a for a, n in pairs]
-        )
-
+    column = partial(joined_column, counts)
     names = dict.fromkeys(name for scan in scans for name in scan.fields)
     fields = {
         name: found for name in names if (found := column([s.fields.get(name) for s in scans])) is not None

@@ -150,6 +150,12 @@ def _has_area(vertices: np.ndarray, faces: np.ndarray) -> bool:
     return False
 
 
+def zero_rows(points: np.ndarray) -> np.ndarray:
+    zero = points[:, 0] == 0
+    zero[zero] = ~points[zero].any(axis=1)
+    return zero
+
+
 def lengths(vectors: np.ndarray) -> np.ndarray:
     """Euclidean lengths [P]; infinite where they overflow."""
     with np.errstate(invalid="ignore", over="ignore"):

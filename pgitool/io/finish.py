@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgitool.geometry.shapes import Cloud, Shape
-from pgitool.io.checks import check_extent, lengths
+from pgitool.io.checks import check_extent, lengths, zero_rows
 from pgitool.io.labelling import sample_rows, with_parts
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import in_degrees
@@ -35,11 +35,7 @@ def _are_degrees(points: np.ndarray) -> bool:
 def _without_zero_rows(cloud: Cloud) -> Cloud:
     """Depth cameras and scanners write 0 0 0 for no return. A real point there, as a cube's corner, stays."""
     points = cloud.points
-    if points[:, 0].all():
-        return cloud
-    zero = points[:, 0] == 0
-    zero[zero] = ~points[zero].any(axis=1)
-    if not (count := np.count_nonzero(zero)):
+    if points[:, 0].all() or not (count := np.count_nonzero(zero := zero_rows(points))):
         return cloud
     reach = np.where(zero, np.inf, lengths(points))
     apart = lengths(points - points[reach.argmin()])[~zero]

@@ -21,14 +21,14 @@ from pgitool.io.unicode import as_utf8
 def read_shape(path: str | Path, item: int = 0, options: ReadOptions = DEFAULT_OPTIONS) -> Shape:
     """The shape in a file, or shape number `item` of a packed file. Raises ShapeError for a bad file."""
     with blaming(path):
-        return _open(path, item).shape(options)
+        return finish(_open(path, item).shape(options), options)
 
 
 def load_shape(path: str | Path, item: int = 0, options: ReadOptions = DEFAULT_OPTIONS) -> tuple[Shape, str]:
     """The shape and its content hash, from one reading of the file."""
     with blaming(path):
         content = _open(path, item)
-        return content.shape(options), content.hash()
+        return finish(content.shape(options), options), content.hash()
 
 
 def content_hash(path: str | Path, item: int = 0) -> str:
@@ -68,7 +68,7 @@ class _File:
             raise ShapeError(self.problem)
         data, extra = as_utf8(self.data) if self.known.text else self.data, self.known.extra
         try:
-            return finish(self.reader.read(data, self.path, options), options)
+            return self.reader.read(data, self.path, options)
         except ImportError as error:
             fix = f"run `pip install 'pgitool[{extra}]'`" if extra else "install that library"
             raise ShapeError(f"needs a library that cannot be imported ({error})", fix) from error
@@ -86,7 +86,7 @@ class _Item:
         self.reader, self.arrays = reader, reader.arrays(path, item)
 
     def shape(self, options: ReadOptions) -> Shape:
-        return finish(self.reader.build(self.arrays, options), options)
+        return self.reader.build(self.arrays, options)
 
     def hash(self) -> str:
         return hashlib.sha256(b"".join(array.tobytes() for array in self.arrays)).hexdigest()

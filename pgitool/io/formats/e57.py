@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Shape
 from pgitool.io.assembly import Scan, joined_scans
+from pgitool.io.checks import zero_rows
 from pgitool.io.files import on_disk
 from pgitool.io.limits import MAX_EXPANSION, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
@@ -59,9 +60,9 @@ def _scan(image: Any, node: Any) -> Scan:
         level, state = distance * np.cos(elevation), "sphericalInvalidState"
         points = np.array([level * np.cos(azimuth), level * np.sin(azimuth), distance * np.sin(elevation)]).T
     missing = fields.pop(state, np.zeros(len(points), bool)) != 0
-    zero = points[:, 0] == 0
-    zero[zero] = ~points[zero].any(axis=1)
-    if np.count_nonzero(zero) > 1:  # Some scanners' grids mark no return in this way alone.
+    if (
+        np.count_nonzero(zero := zero_rows(points)) > 1
+    ):  # Some scanners' grids mark no return in this way alone.
         missing |= zero
     if (colors := _take(fields, _COLORS)) is not None:
         low, high = (

@@ -6,6 +6,7 @@ import numpy as np
 
 from pgitool.geometry.shapes import Shape
 from pgitool.io.assembly import Scan, joined_scans
+from pgitool.io.checks import zero_rows
 from pgitool.io.limits import MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, damaged
@@ -48,7 +49,7 @@ def _grid_and_pose(header: Rows) -> tuple[int, np.ndarray]:
 
 def _scan(rows: Rows, pose: np.ndarray) -> Scan:
     points = rows.columns(range(3))
-    missing = (points[:, 0] == 0) & (points[:, 1] == 0) & (points[:, 2] == 0)
+    missing = zero_rows(points)
     # Rows without a return may be shorter than the others.
     returns = None if rows.table() is not None else np.flatnonzero(~missing)
     width = int((rows.widths if returns is None else rows.widths[returns]).max(initial=0))

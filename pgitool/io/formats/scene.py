@@ -11,9 +11,9 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Cloud, Shape
+from pgitool.io.assembly import joined_column
 from pgitool.io.checks import make_cloud
 from pgitool.io.files import file_bytes, folder_name, is_folder, list_folder
-from pgitool.io.finish import finish
 from pgitool.io.formats.npy import parse_array
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import blaming, damaged, impostor
@@ -76,7 +76,7 @@ class Scene:
                     raise ShapeError(problem)
 
     def shape(self, options: ReadOptions) -> Shape:
-        return finish(self.build(self.files, options), options)
+        return self.build(self.files, options)
 
     def hash(self) -> str:
         digest = hashlib.sha256()
@@ -109,27 +109,15 @@ def _join_arrays(files: Files, options: ReadOptions) -> Cloud:
 def _join_objects(files: Files, options: ReadOptions) -> Cloud:
     from pgitool.io.formats import table  # It loads numba, which listing a folder must not.
 
-    clouds = []
+    clouds: list[Cloud] = []
     for name, data in files.items():
         with blaming(name):
-            cloud = table.read(as_utf8(data).translate(_STRAY_BYTES), Path(name), options)
-        assert isinstance(cloud, Cloud)
-        clouds.append(cloud)
-
-    def joined(column: str) -> np.ndarray | None:
-        found = [getattr(cloud, column) for cloud in clouds]
-        if all(values is None for values in found):
-            return None
-        dtype = next(values.dtype for values in found if values is not None)
-        return np.concatenate(  # An object that is all black seems to have no colours.
-            [np.zeros_like(c.points, dtype) if v is None else v for c, v in zip(clouds, found, strict=True)]
-        )
-
+            clouds.append(table.read(as_utf8(data).translate(_STRAY_BYTES), Path(name), options))
+    counts = [len(cloud.points) for cloud in clouds]
+    normals = joined_column(counts, [cloud.normals for cloud in clouds])
+    colors = joined_column(counts, [cloud.colors for cloud in clouds])  # A black object seems to have none.
     names, kinds = np.unique([re.sub(r"_\d+$", "", Path(name).stem) for name in files], return_inverse=True)
-    instance = np.repeat(np.arange(len(clouds), dtype=np.int32), [len(cloud.points) for cloud in clouds])
+    instance = np.repeat(np.arange(len(clouds), dtype=np.int32), counts)
     fields = {"label": kinds.astype(np.int32)[instance], "instance": instance}
-    points = np.concatenate([cloud.points for cloud in clouds])
-    return replace(
-        make_cloud(points, joined("normals"), joined("colors"), fields),
-        value_names={"label": dict(enumerate(names.tolist()))},
-    )
+    cloud = make_cloud(np.concatenate([cloud.points for cloud in clouds]), normals, colors, fields)
+    return replace(cloud, value_names={"label": dict(enumerate(names.tolist()))})

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import INTENSITY, Cloud, Fields, Shape, plain_name
+from pgitool.geometry.shapes import INTENSITY, Cloud, Fields, plain_name
 from pgitool.io.checks import check_extent, make_cloud
 from pgitool.io.columns import (
     WIDEST,
@@ -33,7 +33,7 @@ _MOST_UNNAMED = 64  # columns
 _MISSING = [b"", b"NA", b"N/A", b"n/a", b"#N/A", b"null", b"NULL", b"None", b"-"]
 
 
-def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+def read(data: bytes, path: Path, options: ReadOptions) -> Cloud:
     if _RASTER.match(data):
         raise ShapeError(
             "is an Esri grid of heights, not a list of points", "convert it with `gdal_translate -of XYZ`"
