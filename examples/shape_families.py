@@ -295,7 +295,7 @@ def made_up(dice: Dice, count: int, rng: np.random.Generator) -> np.ndarray:
     solids = np.linalg.inv(axes), centres, profiles, square, hole, fused or plan is not framework
     for _ in range(2):
         points, face = surface.scatter(drawn, rng, True)
-        keep = _exposed(points, face // len(FACES), *solids)
+        keep = _exposed(points, surface.kept[face] // len(FACES), *solids)
         if keep.sum() > 0.7 * count:
             return points[keep]
         drawn = int(drawn / max(keep.sum() / count, 0.2))

@@ -74,6 +74,7 @@ def test_z_is_up_and_the_near_hides_the_far():
 
 def test_a_mesh_is_solid_whatever_its_winding_and_the_near_side_hides_the_far():
     box = toy("box")
+    box = pgitool.Mesh(box.vertices, np.vstack([[[0, 0, 1]] * 5, box.faces[:4], box.faces]))  # flat, repeated
     top = box.vertices[box.faces, 2].min(axis=1) > 0
     drawn = draw_mesh(box, np.where(top[:, None], RED, BLUE), 60)
     assert np.array_equal(

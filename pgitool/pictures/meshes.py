@@ -16,20 +16,18 @@ def draw_mesh(mesh: Mesh, colours: np.ndarray, size: int) -> np.ndarray:
     points = surface.scatter(SHADOW_POINTS, np.random.default_rng(0), True)[0]
     camera = Camera.fitting(points)
     owner, nearness = np.full((side, side), -1), np.full((side, side), -np.inf)
-    _rasterise(camera.project(surface.vertices) * side, surface.faces, surface.kept, owner, nearness)
+    _rasterise(camera.project(surface.vertices) * side, surface.corners, owner, nearness)
     down, across = np.nonzero(owner >= 0)
     faces = owner[down, across]
     normals = surface.normals(faces) @ VIEW.T
     normals *= np.where(normals[:, 2:] < 0, -1, 1)
-    fragments = Fragments(down, across, nearness[down, across] / side, normals, colours[faces])
+    fragments = Fragments(down, across, nearness[down, across] / side, normals, colours[surface.kept[faces]])
     return shaded(fragments, points, camera, size)
 
 
 @kernel
-def _rasterise(
-    places: np.ndarray, faces: np.ndarray, kept: np.ndarray, owner: np.ndarray, nearness: np.ndarray
-) -> None:
-    for face in kept:
+def _rasterise(places: np.ndarray, faces: np.ndarray, owner: np.ndarray, nearness: np.ndarray) -> None:
+    for face in range(len(faces)):
         a, b, c = places[faces[face, 0]], places[faces[face, 1]], places[faces[face, 2]]
         area = (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
         left, right = max(int(min(a[0], b[0], c[0])), 0), min(int(max(a[0], b[0], c[0])) + 1, len(owner))

@@ -11,7 +11,7 @@ import numpy as np
 from pgitool.data.selection import one_row
 from pgitool.encoders import Encoder, side_by_side
 from pgitool.errors import PgiError
-from pgitool.files import Files
+from pgitool.files import Files, as_paths
 from pgitool.io.files import is_file, is_folder
 from pgitool.io.formats.scene import is_scene
 from pgitool.report import Progress, item_name, silent
@@ -57,7 +57,7 @@ def search(
 ) -> list[Hit]:
     """The shapes nearest to `query`: a file, or else a name in the store, which is not listed itself."""
     library = Library(open_store(store), name, device, progress)
-    queries = resolve(library, [query])
+    queries = resolve(library, query)
     if len(queries) > 1 and is_folder(Path(query)):
         raise PgiError(f"{query} holds {len(queries):,} shapes", "give it to `search_many`")
     return answer(library, queries[:1], top, up, 1, strict=True)[0].hits
@@ -83,8 +83,7 @@ def search_many(
 def resolve(library: Library, queries: Files) -> list[Query]:
     """What is on disk comes before the store's names."""
     found = []
-    for query in [queries] if isinstance(queries, str | os.PathLike) else queries:
-        text = os.fspath(query)
+    for text in map(str, as_paths(queries)):
         if is_file(Path(text)) or (is_folder(Path(text)) and not is_scene(Path(text))):
             found += _shapes_at(Path(text))
         elif packed := file_item(text):

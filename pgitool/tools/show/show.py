@@ -10,7 +10,7 @@ import numpy as np
 
 from pgitool.data.selection import Words, as_words, select_rows, shape_name, spread_rows
 from pgitool.errors import PgiError
-from pgitool.files import Files
+from pgitool.files import Files, as_paths
 from pgitool.io.options import ReadOptions
 from pgitool.pictures.figure import comment_of
 from pgitool.pictures.sheet import save_sheet
@@ -82,7 +82,7 @@ def show(
     shapes, `seed` picks among them, evenly over the classes. Only a network's output needs torch.
     """
     names, found = as_words(names), None if run is None else _open_run(run)
-    queries = [queries] if isinstance(queries, str | os.PathLike) else list(queries)
+    queries = as_paths(queries)
     given = {"pgi": pgi, "ratio": ratio, "query": queries or None, "top": top, "vectors": vectors}
     view = _resolve_view(view, found, given | {"clusters": clusters, "model": model})
     file = Path(f"{view}.png" if output is None else output)
@@ -98,7 +98,7 @@ def show(
 
     if isinstance(store, str | os.PathLike) and (shape := file_item(os.fspath(store))):
         if view == "neighbours":
-            queries, store = [store, *queries], None
+            queries, store = [Path(store), *queries], None
         elif view in ("pgi", "parts") and not (found or filtered or pgi):
             save_sheet(file_sheet(*shape, view, up, ReadOptions(columns, parts)), file)
             return ShowReport(file, view, [os.fspath(store)], [])
