@@ -67,3 +67,14 @@ def like_timm(pretrained=False, **kwargs):
 
 def fails_backwards(classes):
     return LibraryStyle(classes, lambda logits: logits.sigmoid().add_(1))
+
+
+class FewDistances(nn.Linear):
+    """Uses `cdist` on few points, as the built-in segmenters do on small images."""
+
+    def __init__(self, classes):
+        super().__init__(12, classes)
+
+    def forward(self, images):
+        points = images.flatten(2).mT
+        return super().forward(torch.cdist(points[:, :3], points[:, -4:]).flatten(1))

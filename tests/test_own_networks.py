@@ -14,7 +14,15 @@ import onnxruntime
 import pytest
 import torch
 import trimesh
-from own_networks import LibraryStyle, OwnLoss, awkward, fails_backwards, like_timm, like_torchvision
+from own_networks import (
+    FewDistances,
+    LibraryStyle,
+    OwnLoss,
+    awkward,
+    fails_backwards,
+    like_timm,
+    like_torchvision,
+)
 from toys import ROOT, interrupting, label_by_height, python, toy
 
 import pgitool
@@ -220,6 +228,16 @@ def test_an_exported_segmenter_gives_the_labels_of_torch(runs):
     with torch.no_grad():
         expected = model.module(images[:, :3], images[:, 3:])[:, 2:4]  # the parts of the second category
     np.testing.assert_allclose(session.run(None, inputs)[0], expected, atol=2e-3)
+
+
+def test_distances_between_few_points_are_exported(store):
+    model = pgitool.load(pgitool.train_cls(store, model=FewDistances, epochs=1), model=FewDistances)
+    session, images = (
+        onnxruntime.InferenceSession(pgitool.export_onnx(model, "m.onnx")),
+        torch.rand(4, 3, 8, 8),
+    )
+    expected = model.module(images).detach()
+    np.testing.assert_allclose(session.run(None, {"image": images.numpy()})[0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("factory", [LibraryStyle, like_torchvision, like_timm])

@@ -28,7 +28,7 @@ ADAM_RATE = 5e-7  # the bumps are steep: ten times as much undoes the steps befo
 def prepared(points: int, encoding: Encoding, device: str | None, weights: None = None) -> Encode:
     if points > MAX_POINTS:
         raise PgiError(
-            f"`on-io` takes at most {MAX_POINTS} points per shape, not {points}; use --mode direct"
+            f"`on-io` takes at most {MAX_POINTS} points per shape, not {points}", "use --mode direct"
         )
     target = pick_device(device)
     # torch loads CUDA's linear algebra on first use, and fails if two threads are first.

@@ -26,10 +26,10 @@ def earth_movers(first: np.ndarray, second: np.ndarray) -> float:
     """The mean unsquared distance under the best one-to-one matching. Exact, and so limited in size."""
     if len(first) != len(second):
         raise PgiError(
-            f"EMD needs equal counts, not {len(first):,} and {len(second):,} points; leave out emd"
+            f"EMD needs equal counts, not {len(first):,} and {len(second):,} points", "leave out emd"
         )
     if len(first) > MAX_MATCHED:
-        raise PgiError(f"EMD is limited to {MAX_MATCHED:,} points, not {len(first):,}; leave out emd")
+        raise PgiError(f"EMD is limited to {MAX_MATCHED:,} points, not {len(first):,}", "leave out emd")
     return float(np.linalg.norm(first - second[best_matching(first, second)], axis=1).mean())
 
 

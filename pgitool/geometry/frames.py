@@ -40,7 +40,7 @@ def normalise(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     xyz, center = np.empty((len(points), 3), np.float32), np.zeros(3)
     scale = _normalise(np.ascontiguousarray(points, dtype=np.float64), xyz, center)
     if not 0 < scale < np.inf:
-        raise ShapeError("the points are all in one place, or not finite; a shape needs some extent")
+        raise ShapeError("the points are all in one place, or not finite", "a shape needs some extent")
     return xyz, center, scale
 
 
@@ -52,7 +52,7 @@ def unit_planes(points: np.ndarray) -> tuple[np.ndarray, float]:
     planes = np.empty((3, len(points)), np.float32)
     extent = _unit_planes(points, planes)
     if not np.isfinite(extent):
-        raise ShapeError("some points are not finite; remove them first")
+        raise ShapeError("some points are not finite", "remove them first")
     return planes, extent
 
 

@@ -30,8 +30,8 @@ def require_room(count: int, side: int) -> None:
     """Refuse a resolution at which some of `count` points would have no pixel."""
     if side * side < count:
         raise PgiError(
-            f"{count} points do not fit in {side}×{side} pixels; "
-            f"use a resolution of {smallest_side(count)} or more"
+            f"{count} points do not fit in {side}×{side} pixels",
+            f"use a resolution of {smallest_side(count)} or more",
         )
 
 

@@ -1,7 +1,7 @@
 """Poisson-disk selection of an exact number of points.
 
 A sweep takes every candidate that no earlier pick is within a radius of. Taken in spatial order, picks
-pack more tightly than darts thrown at random, so a few candidates a point are enough. The radius is
+pack more tightly than darts thrown at random, so a few candidates per point are enough. The radius is
 searched until a sweep falls just short of the count; sweeps at ever smaller radii then fill the widest gaps.
 """
 
@@ -86,7 +86,7 @@ def _search(planes: np.ndarray, radius: float, count: int, picks: np.ndarray) ->
 
 @inner
 def _slot(x: float, y: float, z: float, cell: float) -> tuple[int, int]:
-    """A point's cell as one number, and the cells a row. Callers wrap the number into their table."""
+    """A point's cell as one number, and the cells per row. Callers wrap the number into their table."""
     row = (int(1 / cell) + 3) | 1
     return int(x / cell) + 1 + row * (int(y / cell) + 1 + row * (int(z / cell) + 1)), row
 

@@ -13,7 +13,7 @@ GRAIN = 2.0**-34  # of the radius. Rounding to it gives tied distances the same 
 @dataclass(frozen=True)
 class Pose:
     center: np.ndarray  # [3]
-    axes: np.ndarray  # [3, 3], one a row
+    axes: np.ndarray  # [3, 3], one per row
     scale: float
 
     def enter(self, points: np.ndarray) -> np.ndarray:

@@ -52,11 +52,11 @@ def _own_device(name: str | None) -> torch.device:
     if name not in (None, "cuda") or not torch.cuda.is_available():
         device = pick_device(name)
         if device.type != "cpu":
-            raise PgiError(f"several processes cannot share {name}; use --device cuda or --device cpu")
+            raise PgiError(f"several processes cannot share {name}", "use --device cuda or --device cpu")
         return device
     number, gpus = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())), torch.cuda.device_count()
     if number >= gpus:
-        raise PgiError(f"each process needs a GPU of its own; use --nproc-per-node {gpus}, or --device cpu")
+        raise PgiError("each process needs a GPU of its own", f"use --nproc-per-node {gpus}, or --device cpu")
     torch.cuda.set_device(number)
     return pick_device(f"cuda:{number}")
 
@@ -89,7 +89,7 @@ def _one_failure(ranks: Ranks) -> Iterator[None]:
             isinstance(error, RuntimeError) and re.search("gloo|NCCL", str(error))
         ):
             raise PgiError(
-                f"rank {ranks.own} lost touch with another, which may have been killed; "
-                f"run the same command again to finish ({str(error).splitlines()[0]})"
+                f"rank {ranks.own} lost touch with another, which may have been killed",
+                f"run the same command again to finish ({str(error).splitlines()[0]})",
             ) from error
         raise

@@ -33,6 +33,9 @@ class _Shapes:
     """The shapes in a file or folder, by their names without extensions."""
 
     def __init__(self, place: Place, columns: str | Sequence[str] | None = None) -> None:
+        if not isinstance(place, str | os.PathLike):
+            problem = f"compare takes files or folders, not a {type(place).__name__}"
+            raise PgiError(problem, "for shapes in memory call score_cloud")
         self.place = Path(place)
         # A method answers for its strays too.
         self.options = ReadOptions(columns, parts="none", keep_strays=True)  # type: ignore[arg-type]
@@ -52,7 +55,7 @@ class _Shapes:
     def points(self, name: str) -> np.ndarray:
         file, item = self.find(name)
         if not isinstance(shape := read_shape(file, item, self.options), Cloud):
-            raise PgiError(f"{file}: is a mesh, not a cloud; meshes go after --meshes")
+            raise PgiError(f"{file}: is a mesh, not a cloud", "meshes go after --meshes")
         if lost := shape.dropped.get("not finite"):
             raise PgiError(
                 f"{lost:,} of its points are not finite", "a score without them would flatter", file
@@ -62,7 +65,7 @@ class _Shapes:
     def surface(self, name: str) -> Mesh:
         file, item = self.find(name)
         if not isinstance(shape := read_shape(file, item, self.options), Mesh):
-            raise PgiError(f"{file}: has no faces; --meshes needs the true surfaces")
+            raise PgiError(f"{file}: has no faces", "--meshes needs the true surfaces")
         return shape
 
 
@@ -95,10 +98,10 @@ def compare(
     )
     if not (ours.single or theirs.single or ours.files.keys() & theirs.files.keys()):
         raise PgiError(
-            f"{predicted} and {truth} have no name in common; files are matched without extensions"
+            f"{predicted} and {truth} have no name in common", "files are matched without extensions"
         )
     if surfaces is not None and surfaces.single and len(names) > 1:
-        raise PgiError(f"{meshes} is one mesh, but there are {len(names)} clouds; give a folder of meshes")
+        raise PgiError(f"{meshes} is one mesh, but there are {len(names)} clouds", "give a folder of meshes")
 
     def score(name: str) -> dict[str, float] | str:
         try:

@@ -65,7 +65,7 @@ def eval_pu(
     check_choice("units", units, UNITS)
     check_range("seed", seed, 0, MAX_SEED)
     if not 0 <= noise <= MAX_NOISE:
-        raise PgiError(f"noise is a share of the radius, from 0 to {MAX_NOISE:g}, not {noise}; 1% is 0.01")
+        raise PgiError(f"noise is a share of the radius, from 0 to {MAX_NOISE:g}, not {noise}", "1% is 0.01")
     store = open_store(store)
     upsampler = load_upsampler(run, store, device)
     methods = [upsampler, *baselines()]

@@ -26,7 +26,7 @@ def named_shapes(place: Path) -> list[tuple[str, Path, int]]:
     """Each shape's name, file and item. The name has no extension, and is numbered if its file holds many."""
     listing = discover(place)
     if not listing.entries:
-        raise PgiError(f"{place} holds no shape files; check the path")
+        raise PgiError(f"{place} holds no shape files", "check the path")
     packed = {entry.name for entry in listing.entries if entry.item}
     return [
         (_stem(name) + (f"-{item}" if name in packed else ""), listing.root / name, item)

@@ -31,6 +31,7 @@ def output_count(count: int, ratio: float) -> int:
     if count > MAX_INPUT_POINTS or ratio * count > MAX_OUTPUT_POINTS:
         raise ShapeError(
             f"{count:,} points at ratio {ratio:g} pass the limit of {MAX_INPUT_POINTS:,} in and "
-            f"{MAX_OUTPUT_POINTS:,} out; split the cloud or lower the ratio"
+            f"{MAX_OUTPUT_POINTS:,} out",
+            "split the cloud or lower the ratio",
         )
     return int(ratio * count + 0.5)

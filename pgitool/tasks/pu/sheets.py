@@ -10,7 +10,7 @@ from pgitool.geometry.patches import LINKS, Graph, Patch, compact_groups, lay_ou
 from pgitool.geometry.spread import fill_between, fill_gaps, hold_borders, relax, target_gaps
 from pgitool.models.pu.upsampler import FINE, ROUGH, Sheets, Upsampler
 
-TILE = 4096  # most points a patch, before its margin
+TILE = 4096  # most points per patch, before its margin
 CPU_QUERIES, GPU_QUERIES = 4096, 1 << 17  # projected at once; more fall out of a CPU's cache
 CANDIDATES = 2.6  # drawn for each output point
 TOO_NEAR = 3  # so many lie too near each input point ever to be chosen

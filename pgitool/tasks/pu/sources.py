@@ -52,8 +52,9 @@ class Sources:
             more = f" (and {len(lost) - 1} more sources have moved or changed)" if len(lost) > 1 else ""
             searched = "" if moved_to is None else f", and {moved_to} has no unchanged copy"
             raise PgiError(
-                f"{lost[0]} has {problem}{more}{searched}; point to the sampled files with --meshes DIR, "
-                f"or run `pgitool sample SOURCE {store.quoted}` again"
+                f"{lost[0]} has {problem}{more}{searched}",
+                "point to the sampled files with --meshes DIR, "
+                f"or run `pgitool sample SOURCE {store.quoted}` again",
             )
 
     def hash(self, row: int) -> str:
@@ -61,7 +62,7 @@ class Sources:
 
     def read(self, row: int) -> Shape:
         if (shape := source_shape(self.store, row, self.files[row])) is None:
-            raise PgiError(f"{self.files[row]} changed during this command; run `pgitool sample` again")
+            raise PgiError(f"{self.files[row]} changed during this command", "run `pgitool sample` again")
         return shape
 
     def _holds(self, file: Path, row: int) -> bool:

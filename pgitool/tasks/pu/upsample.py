@@ -70,7 +70,7 @@ def _as_cloud(shape: Shape) -> Cloud:
 def _densified(cloud: Cloud, total: int, method: Method) -> Cloud:
     rows = _distinct_rows(cloud.points)
     if len(rows) < MIN_POINTS:
-        raise ShapeError(f"has only {len(rows)} distinct points; a surface needs {MIN_POINTS} or more")
+        raise ShapeError(f"has only {len(rows)} distinct points", f"a surface needs {MIN_POINTS} or more")
     passes = max(1, math.ceil(math.log(total / len(rows), method.max_ratio) - 1e-9))
     count = total if passes == 1 else round(len(rows) * (total / len(rows)) ** (1 / passes))
     rows = rows[np.concatenate(list(compact_groups(cloud.points[rows], LOCAL_ROWS)))]

@@ -119,13 +119,15 @@ def _refuse_mixing(store: Store, output: Path) -> None:
     real = output.resolve()
     for place in (Path(str(path)).resolve() for path in (store.path, *sources)):
         if real.is_relative_to(place) or (place.is_file() and real == place.parent):
-            raise PgiError(f"{output} would mix exports with {place}; choose another --output")
+            raise PgiError(f"{output} would mix exports with {place}", "choose another --output")
 
 
 def _encoding(store: Store, format: str, pgi: str | None) -> str | None:
     if format == "ply":
         if pgi is not None:
-            raise PgiError("a PLY file holds points, and no encoding; drop --pgi, or choose another --format")
+            raise PgiError(
+                "a PLY file holds points, and no encoding", "drop --pgi, or choose another --format"
+            )
         return None
     if format == "png":
         return store.choose_encoding(pgi)

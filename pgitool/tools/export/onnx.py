@@ -119,6 +119,7 @@ def _converted(network: nn.Module, examples: dict[str, Tensor]) -> Any:
                 output_names=["logits"],
                 dynamic_shapes=shapes,
                 opset_version=OPSET,
+                custom_translation_table={torch.ops.aten._cdist_forward.default: _distances},
                 dynamo=True,
                 verbose=False,
             )
@@ -129,6 +130,16 @@ def _converted(network: nn.Module, examples: dict[str, Tensor]) -> Any:
     for part in (proto.graph, *proto.graph.node, *proto.graph.value_info):
         del part.metadata_props[:]  # stack traces, with this machine's paths
     return proto
+
+
+def _distances(x1: Any, x2: Any, p: float, compute_mode: int | None = None) -> Any:
+    """`torch.cdist`, which the exporter knows only for over 25 points."""
+    from onnxscript import opset18 as op
+
+    if p not in (1, 2):
+        raise NotImplementedError(f"cdist with p={p}")
+    norm: Any = op.ReduceL1 if p == 1 else op.ReduceL2
+    return norm(op.Sub(op.Unsqueeze(x1, [-2]), op.Unsqueeze(x2, [-3])), [-1], keepdims=0)
 
 
 @contextmanager
