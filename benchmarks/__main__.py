@@ -16,7 +16,7 @@ QUICK = (
     "discovery",
     "prediction",
 )
-SLOW = ("classification", "papers", "search", "segmentation", "kills", "scale", "many", "cluster")
+SLOW = ("classification", "papers", "search", "segmentation", "scenes", "kills", "scale", "many", "cluster")
 SLOW += ("streaming", "gpu", "baselines", "startup", "timings")
 
 

@@ -10,6 +10,7 @@ from pgitool.errors import PgiError
 METHODS = ("poisson", "fps", "random")
 AXES = ("x", "y", "z")
 SPLITS = ("train", "val", "test")
+BLOCKS = ("auto", "yes", "no")
 RESAMPLINGS = ("lossless", "nearest")
 
 MIN_POINTS, MAX_POINTS = 4, 1 << 20
@@ -57,6 +58,14 @@ class Sampling:
 
     def options(self) -> str:
         return f"--points {self.points} --method {self.method} --draws {self.draws} --seed {self.seed}"
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """How every file of a store was cut into blocks. Lengths are in the files' own unit."""
+
+    spacing: float  # the side of the voxels, of which each keeps one point
+    scale: float  # the length that is 1 in every block
 
 
 @dataclass(frozen=True)

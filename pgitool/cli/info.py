@@ -9,6 +9,7 @@ from pgitool import settings
 from pgitool.cli import options
 from pgitool.cli.encode import describe_quality
 from pgitool.cli.output import print_json, print_table, progress, say, tell
+from pgitool.cli.sample import SCENES
 
 NAMES_SHOWN = 10  # of a file's parts, or of the shapes that one problem affects; --json lists them all
 
@@ -86,6 +87,8 @@ def _print_store(found: dict[str, Any]) -> None:
         + f", {len(found['failed'])} failed"
     )
     say(f"Sampled with {settings.Sampling(**found['sampling']).options()}")
+    if found["scenes"]:
+        say(SCENES.format(**found["scenes"]))
     if found["parts"]:
         say("{shapes_with_parts} shapes have part labels, of {parts} parts in all".format(**found))
     for source in found["sources"]:

@@ -13,6 +13,7 @@ from pgitool.cli.output import print_json, progress, say, tell
 if TYPE_CHECKING:
     from pgitool.pipeline.sample import SampleReport
 
+SCENES = "Scenes: {blocks:,} overlapping blocks at a scale of {scale:g}, with --spacing {spacing:g}"
 SPLIT_WORDS = {"automatic": "automatic (70/10/20)", "none": "in no split, as they have no class or parts"}
 
 
@@ -44,6 +45,19 @@ SPLIT_WORDS = {"automatic": "automatic (70/10/20)", "none": "in no split, as the
     "[default: a label file, or a field named like one]",
 )
 @click.option("--keep-strays", is_flag=True, help="Sample stray points and rows of 0 0 0 too.")
+@click.option(
+    "--blocks",
+    type=click.Choice(settings.BLOCKS),
+    default="auto",
+    show_default=True,
+    help="Cut each file into overlapping blocks. auto: labelled scenes, whose labels --points would blur.",
+)
+@click.option(
+    "--spacing",
+    type=float,
+    metavar="LENGTH",
+    help="Cut into blocks, keeping one point per voxel of this size.  [default: measured]",
+)
 @click.option(
     "--prune",
     is_flag=True,
@@ -96,6 +110,8 @@ def sample(sources: tuple[Path, ...], store: str, skip_bad: bool, as_json: bool,
 
 def _explain(report: "SampleReport") -> None:
     """What was decided on the user's behalf, and what went wrong."""
+    if report.scenes:
+        tell(SCENES.format(**report.scenes))
     if report.passed_over:
         tell(f"Passed over, as they are not shapes: {_counted(report.passed_over)}")
     if report.left_out:

@@ -21,7 +21,9 @@ METRICS = {"accuracy": "Accuracy", "instance_miou": "Instance mIoU", "class_miou
 
 @click.command()
 @options.store
-@options.model("local-unet (default), window-unet, pe-net, or FILE.py:FACTORY.")
+@options.model(
+    "local-unet (default), scene-net (default for scenes), window-unet, pe-net, or FILE.py:FACTORY."
+)
 @options.pgi
 @options.batch
 @options.val
@@ -102,7 +104,9 @@ def eval_seg(store: str | None, metrics: list[str], as_json: bool, **rest: Any) 
 @options.up
 @options.computing
 def predict_seg(files: tuple[Path, ...], as_json: bool, **rest: Any) -> None:
-    """Label every face or point of meshes or clouds; write a coloured PLY and a label file for each.
+    """Label every face or point of meshes or clouds; write a labelled copy and a label file for each.
+
+    The copy is a coloured PLY. LAS and LAZ files, and scenes, keep their format and all their fields.
 
     \b
     Example:
@@ -112,4 +116,4 @@ def predict_seg(files: tuple[Path, ...], as_json: bool, **rest: Any) -> None:
 
     results = predict_seg(files, progress=progress, **rest)
     rows = [[r.file, r.category, r.coloured, r.labels] for r in results if not r.error]
-    print_predictions(results, ["file", "category", "coloured", "labels"], rows, 4, as_json)
+    print_predictions(results, ["file", "category", "copy", "labels"], rows, 4, as_json)

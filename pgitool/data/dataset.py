@@ -27,7 +27,7 @@ class Shapes:
     def __init__(self, store: Store, split: Split) -> None:
         columns = store.summary
         if split is None:
-            split = np.flatnonzero(store.good & (columns["draw"] == 0))
+            split = np.flatnonzero(store.first_draws)
         rows = split_rows(store, split) if isinstance(split, str) else as_rows(split)
         if not store.good[rows].all():
             raise StoreError(f"row {rows[~store.good[rows]][0]} of {store.path} holds no shape")
@@ -64,7 +64,7 @@ class Shapes:
 def _first_draws(store: Store, rows: np.ndarray) -> np.ndarray:
     """For each of `rows`, the first place among them that holds the same shape."""
     # Draws mostly follow each other, and names mostly rise, which a stable sort is quick with.
-    identity = [store.summary[name][rows] for name in ("item", "source", "name")]
+    identity = [store.block[rows], *(store.summary[name][rows] for name in ("item", "source", "name"))]
     order = np.arange(len(rows))
     for column in identity:
         order = order[np.argsort(column[order], kind="stable")]

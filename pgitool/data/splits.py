@@ -17,6 +17,8 @@ FEWEST_TO_LEND = 8  # distinct training shapes of a class; by default a smaller 
 def split_rows(store: Store, split: str, val: float | None = None) -> np.ndarray:
     """The good rows of `split`, every draw of a shape included for `train` and only the first otherwise.
 
+    All blocks of a scene are in one split.
+
     `val` is the share of each class's training and validation shapes that validates; 0 trains on them all.
     By default the store's validation shapes do, or if it has none, a tenth of each class that can spare them.
     No shape, or copy of one, is in both `train` and `val`.
@@ -26,7 +28,7 @@ def split_rows(store: Store, split: str, val: float | None = None) -> np.ndarray
         raise PgiError(f"val is the share of shapes to hold out, at least 0 and under 1, not {val}")
     rows = store.summary
     training, validation, test = (store.good & (rows["split"] == code) for code in (TRAIN, VAL, TEST))
-    first = rows["draw"] == 0
+    first = store.first_draws
     if split == "test":
         return np.flatnonzero(test & first)
     lent = val is not None or not validation.any()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pgitool.geometry.neighbours import tree_of
 from pgitool.geometry.shapes import Cloud, Labels
 from pgitool.store.format import NONE, Rows
 from pgitool.store.store import Store
@@ -52,6 +53,19 @@ def read_shapes(store: Store, rows: np.ndarray, pgi: str | None) -> Iterator[Sto
             columns |= store.read_encoded(pgi, names, block)
         for at, row in enumerate(block.tolist()):
             yield StoredShape(row, {name: values[at].copy() for name, values in columns.items()})
+
+
+def whole_scene(store: Store, row: int) -> StoredShape:
+    """All blocks of the scene that `row` belongs to, as one shape with each point once."""
+    same = [store.summary[name] == store.summary[name][row] for name in ("source", "name", "item")]
+    blocks = list(read_shapes(store, np.flatnonzero(np.all([store.first_draws, *same], axis=0)), None))
+    points = np.concatenate([block.cloud().points for block in blocks])
+    # A point's copies differ by rounding, so voxels could part them.
+    twins = tree_of(points).query_pairs(1e-5 * blocks[0].arrays["scale"], output_type="ndarray")
+    kept = np.delete(np.arange(len(points)), twins[:, 1])
+    arrays = {name: np.concatenate([b.real(name) for b in blocks])[kept] for name in ("part", *ATTRIBUTES)}
+    place = {"xyz": points[kept], "center": np.zeros(3), "scale": np.ones(()), "count": np.array(len(kept))}
+    return StoredShape(row, blocks[0].arrays | arrays | place)
 
 
 def optional_encoding(store: Store, pgi: str | None) -> str | None:

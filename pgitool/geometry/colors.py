@@ -21,6 +21,12 @@ def sampled_attributes(shape: Shape, sample: Sample) -> tuple[np.ndarray | None,
     return _mesh_colors(shape, sample.origin, weights), intensity
 
 
+def mean_intensity(shape: Shape) -> float:
+    """The level that makes intensities of any unit comparable; 0 if there are none."""
+    values = shape.intensity
+    return 0.0 if values is None else float(np.abs(_finite(values)).mean(dtype=np.float64))
+
+
 def _finite(values: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         return np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)

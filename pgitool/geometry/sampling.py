@@ -77,8 +77,12 @@ def _sample_cloud(
         rows = _select(cloud.points, count, method, rng, None)
     if count < points:
         rows = np.resize(rows, points)
+    return sample_at(cloud, rows, count, len(strays))
+
+
+def sample_at(cloud: Cloud, rows: np.ndarray, count: int, strays: int = 0) -> Sample:
     normals = None if cloud.normals is None else cloud.normals.take(rows, axis=0)
-    return Sample(cloud.points.take(rows, axis=0), normals, rows, count, np.nan, len(strays))
+    return Sample(cloud.points.take(rows, axis=0), normals, rows, count, np.nan, strays)
 
 
 def _select(

@@ -73,7 +73,7 @@ class _Table:
     value_names: dict[str, dict[int, str]] = field(default_factory=dict)  # what fields' numbers stand for
     columns: tuple[str, ...] = ()  # the names of all the file's columns, in its order
 
-    @property
+    @cached_property
     def intensity(self) -> np.ndarray | None:
         """The field that holds the strength of each return, in the file's own unit, unless it is all zero."""
         names = [name for name in self.fields if plain_name(name) in INTENSITY]

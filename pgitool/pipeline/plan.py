@@ -53,6 +53,7 @@ class Wanted(NamedTuple):
     split: int | None
     up: int
     options: ReadOptions
+    blocks: int  # that a scene is cut into; 0 for a whole shape
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,9 @@ class Source:
     up: str | None
     labels: Path | None
     options: ReadOptions
+
+    def up_axis(self, entry: Entry) -> int:
+        return AXES.index(self.up or default_up(self.listing.root / entry.name))
 
     def record(self, store: Location) -> dict[str, Any]:
         """Its entry in the store's `sources`."""
@@ -99,10 +103,17 @@ class Plan:
     """Places the shapes of `sources` in `store`, and adds their sources, classes and rows to `header`.
 
     Each draw of each listed shape is a numbered slot, and a row holds only its slot's number. Python objects
-    are made for one shard at a time.
+    are made for one shard at a time. In a store of scenes, each entry has its number of `blocks` per draw.
     """
 
-    def __init__(self, store: Store, sources: list[Source], header: dict[str, Any], prune: bool) -> None:
+    def __init__(
+        self,
+        store: Store,
+        sources: list[Source],
+        header: dict[str, Any],
+        prune: bool,
+        blocks: list[int] | None = None,
+    ) -> None:
         self.table, self.sources, self.base, self.missing = store.shapes, sources, Path.cwd(), Missing(prune)
         self.numbers = _register(store, sources, header["sources"])
         self.places = {number: place for place, number in enumerate(self.numbers)}
@@ -119,7 +130,8 @@ class Plan:
         }
         if store.sampling.draws > 1:
             draws[np.fromiter(self._for_training(), bool)] = store.sampling.draws
-        self.first_slot = np.r_[0, draws.cumsum()]
+        self.blocks = blocks
+        self.first_slot = np.r_[0, (draws * (blocks or 1)).cumsum()]
         self.total = int(self.first_slot[-1])
 
         unplaced = np.ones(self.total, bool)
@@ -147,15 +159,15 @@ class Plan:
                     place = bisect_right(self.first_entry, at) - 1
                     entry = self.sources[place].listing.entries[at - self.first_entry[place]]
                     identity = Identity(storable(entry.name), self.numbers[place], entry.item, draw)
-                    want = self._wanted(self.sources[place], entry)
+                    want = self._wanted(self.sources[place], entry, self.blocks[at] if self.blocks else 0)
                 order.identities.append(identity)
                 order.wanted.append(want)
             yield order
 
-    def _wanted(self, source: Source, entry: Entry) -> Wanted:
+    def _wanted(self, source: Source, entry: Entry, blocks: int) -> Wanted:
         split = None if entry.split is None else SPLITS.index(entry.split)
-        up = AXES.index(source.up or default_up(source.listing.root / entry.name))
-        return Wanted(source.listing.root, entry.name, self.labels[entry.label], split, up, source.options)
+        label, up = self.labels[entry.label], source.up_axis(entry)
+        return Wanted(source.listing.root, entry.name, label, split, up, source.options, blocks)
 
     def _rows(self) -> Iterator[Held]:
         return chain.from_iterable(each(self.table.root, partial(_held, self.table), self.table.shards))

@@ -4,18 +4,22 @@ import hashlib
 import json
 import math
 import zlib
-from dataclasses import astuple
-from functools import cache
+from bisect import bisect_right
+from dataclasses import astuple, replace
+from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pgitool.geometry.colors import sampled_attributes
+from pgitool.errors import ShapeError
+from pgitool.geometry.blocks import Scene, centred
+from pgitool.geometry.colors import mean_intensity, sampled_attributes
 from pgitool.geometry.fingerprint import fingerprint
 from pgitool.geometry.frames import normalise
-from pgitool.geometry.sampling import sample_shape
-from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.geometry.sampling import Sample, sample_at, sample_shape
+from pgitool.geometry.shapes import Cloud, Labels, Mesh, Shape
 from pgitool.geometry.strays import find_strays
 from pgitool.geometry.surface import Surface
 from pgitool.io.labelling import unused_label_fields
@@ -23,10 +27,11 @@ from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.parts import LabelFile, read_labels_of, sampled_labels
 from pgitool.io.problems import blaming
 from pgitool.io.read import load_shape
-from pgitool.pipeline.plan import storable
-from pgitool.settings import Sampling
-from pgitool.store.format import Rows, Status
+from pgitool.pipeline.plan import Wanted, storable
+from pgitool.settings import Sampling, Scenes
+from pgitool.store.format import NONE, Rows, Status
 
+MOST_MESH_POINTS = 1 << 24  # of a mesh that is cut into blocks
 READERS_REVISION = 1  # raise it when the readers give other results, so that stored rows are read again
 
 
@@ -38,6 +43,8 @@ def reading_key(options: ReadOptions) -> int:
 class ShapeFile:
     """A shape and its labels, read once for all its draws."""
 
+    keeps_strays = False
+
     def __init__(
         self, path: Path, item: int, label_file: LabelFile | None, options: ReadOptions, up: int
     ) -> None:
@@ -46,9 +53,8 @@ class ShapeFile:
         self.labels = read_labels_of(read, label_file)
         self.parts_hash = label_file.hash if label_file else self.hash
         with blaming(path):
-            self.shape = (
-                _without_strays(read) if isinstance(read, Cloud) and not options.keep_strays else read
-            )
+            keep = options.keep_strays or self.keeps_strays
+            self.shape = _without_strays(read) if isinstance(read, Cloud) and not keep else read
             self.surface = Surface(self.shape) if isinstance(self.shape, Mesh) else self.shape
             clean = self.shape is read
             unused = [] if label_file or options.parts else unused_label_fields(self.shape)
@@ -60,6 +66,8 @@ class ShapeFile:
                 "unused_fields": storable("\n".join(unused)),
                 "fingerprint": fingerprint(self.surface if clean else read, up, clean),
             }
+            if level := mean_intensity(self.shape):
+                self.values["mean_intensity"] = level
 
     @property
     def left_out(self) -> dict[str, int]:
@@ -85,8 +93,20 @@ class ShapeFile:
             seed = sampling.seed, draw
             sample = sample_shape(self.surface, sampling.points, sampling.method, seed, keep_strays=True)
             xyz, center, scale = normalise(sample.points[: sample.count])
-            colors, intensity = sampled_attributes(self.shape, sample)
-            parts = None if self.labels is None else sampled_labels(self.shape, self.labels, sample)
+        return self._row(self.shape, self.labels, sample, xyz, center, scale)
+
+    def _row(
+        self,
+        shape: Shape,
+        labels: Labels | None,
+        sample: Sample,
+        xyz: np.ndarray,
+        center: np.ndarray,
+        scale: float,
+    ) -> dict[str, Any]:
+        with blaming(self.path):
+            colors, intensity = sampled_attributes(shape, sample)
+            parts = None if labels is None else sampled_labels(shape, labels, sample)
         values = self.values | {"center": center, "scale": scale, "area": sample.area, "count": sample.count}
         values["xyz"] = xyz if sample.count == len(sample.points) else np.resize(xyz, sample.points.shape)
         for name, found in (("normal", sample.normals), ("color", colors), ("intensity", intensity)):
@@ -99,6 +119,58 @@ class ShapeFile:
             digest.update(sample.normals.tobytes())
         values["digest"] = int.from_bytes(digest.digest()[:8], "little") or 1
         return values
+
+
+class SceneFile(ShapeFile):
+    """A file that is cut into blocks. Its draws are numbered through all blocks of one cut, then the next."""
+
+    keeps_strays = True  # they are to be labelled too
+
+    def __init__(
+        self,
+        path: Path,
+        item: int,
+        label_file: LabelFile | None,
+        want: Wanted,
+        scenes: Scenes,
+        sampling: Sampling,
+    ) -> None:
+        super().__init__(path, item, label_file, want.options, want.up)
+        with blaming(path):
+            self.scene = scene_of(self.shape, self.labels, want.up, scenes.spacing, sampling.points)
+            self.starts, self.scale = [0, *accumulate(self.scene.sizes)], scenes.scale
+            if self.starts[-1] != want.blocks:
+                raise ShapeError("changed while it was sampled", "run this again")
+        self.cut = lru_cache(1)(self.scene.cut)
+        self.values["blocks"] = want.blocks
+        if self.labels is not None and (self.labels.values >= 0).any():  # also in blocks that have none
+            self.values |= {"part": np.full(sampling.points, NONE), "parts_hash": self.parts_hash}
+
+    def sampled(self, sampling: Sampling, draw: int) -> dict[str, Any]:
+        draw, block = divmod(draw, self.starts[-1])
+        region, cloud = bisect_right(self.starts, block) - 1, self.scene.cloud
+        blocks = self.cut(region, draw, sampling.seed)
+        members = np.resize(blocks.members[block - self.starts[region]], sampling.points)
+        sample = sample_at(cloud, blocks.rows[members], blocks.members.shape[1])
+        xyz, center = centred(sample.points[: sample.count], self.scale)
+        row = self._row(cloud, cloud.labels, sample, xyz, center, self.scale)
+        return row | {"context": blocks.context[members]}
+
+
+def scene_of(shape: Shape, labels: Labels | None, up: int, spacing: float, points: int) -> Scene:
+    """Its cloud has `labels`. A mesh is first covered with points."""
+    if isinstance(shape, Cloud):
+        return Scene(replace(shape, labels=labels), up, spacing, points)
+    surface = Surface(shape)
+    sample = sample_shape(
+        surface, math.ceil(min(surface.area / spacing**2 + points, MOST_MESH_POINTS)), "random"
+    )
+    colors, intensity = sampled_attributes(shape, sample)
+    labels = labels and Labels(sampled_labels(shape, labels, sample), labels.names)
+    fields = {} if intensity is None else {"intensity": intensity}
+    return Scene(
+        Cloud(sample.points, sample.normals, colors, labels=labels, fields=fields), up, spacing, points
+    )
 
 
 def _without_strays(cloud: Cloud) -> Cloud:

@@ -1,5 +1,6 @@
 """`pgitool sample`: folders of shapes to a store of points."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -19,11 +20,13 @@ from pgitool.pipeline.runners.base import Runner, Workspace
 from pgitool.pipeline.runners.cluster import connect
 from pgitool.pipeline.runners.processes import Processes
 from pgitool.pipeline.sample_job import SampleJob, Tally
+from pgitool.pipeline.scenes import choose_scenes, count_blocks
 from pgitool.pipeline.sources.folders import discover, read_labels
 from pgitool.pipeline.splits import settle
 from pgitool.report import Progress, log, silent
-from pgitool.settings import AXES, Sampling, check_choice
+from pgitool.settings import AXES, BLOCKS, Sampling, check_choice
 from pgitool.store.format import READING
+from pgitool.store.inspect import describe_scenes
 from pgitool.store.location import URL, Location, Named, locate
 from pgitool.store.store import Store
 from pgitool.store.writing import building, save_header
@@ -48,6 +51,7 @@ class SampleReport:
     left_out: dict[str, int]  # points of the shapes that were read, by cause
     with_left_out: int
     unused_fields: dict[str, int]  # by each field that looks like labels and was not made parts
+    scenes: dict[str, float] | None  # `spacing`, `scale` and the number of `blocks`, if files were cut
 
 
 def sample(
@@ -63,6 +67,8 @@ def sample(
     columns: str | Sequence[str] | None = None,
     parts: str | int | None = None,
     keep_strays: bool = False,
+    blocks: str = "auto",
+    spacing: float | None = None,
     prune: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
@@ -73,11 +79,17 @@ def sample(
 
     A bad file stops nothing: it is recorded in the store and listed in the report's `failed`. Shapes that are
     out of reach keep their rows, and removing most of a source is refused, unless `prune` is set.
+    Labelled scenes are cut into blocks, with a point per voxel of `spacing`; `blocks` overrides that choice.
     `store` is a folder or `s3://bucket/prefix`. With `scheduler`, that Dask cluster does the work.
     """
     sampling, workers = Sampling(points, method, draws, seed), worker_count(workers)
     if up is not None:
         check_choice("up axis", up, AXES)
+    check_choice("choice of blocks", blocks, BLOCKS)
+    if spacing is not None:
+        if blocks == "no" or not 0 < spacing < math.inf:
+            raise PgiError("--spacing is a length above 0, at which blocks are cut; it excludes --blocks no")
+        blocks, spacing = "yes", float(spacing)
     path, options = locate(store), ReadOptions(columns, parts, keep_strays)  # type: ignore[arg-type]
 
     with ExitStack() as stack:
@@ -89,7 +101,7 @@ def sample(
         folder, header = stack.enter_context(building(path, sampling, records, overwrite))
         if folder != path and not prune and (old := _opened(path)):
             refuse_hidden_shapes(old, found)
-        before = save_header(folder, header)
+        before = save_header(folder, header | choose_scenes(path, header, found, blocks, spacing))
         with runner.admitted(folder):
             tally, out_of_reach = _update(before, found, prune, runner, progress)
             if settle(Store(folder)) and draws > 1:  # shapes that moved into training lack their draws
@@ -124,6 +136,7 @@ def sample(
         left_out=dict(tally.left_out),
         with_left_out=counts["with points left out"],
         unused_fields=dict(tally.unused_fields),
+        scenes=describe_scenes(made),
     )
 
 
@@ -132,9 +145,10 @@ def _update(
 ) -> tuple[Tally, list[str]]:
     """Bring every shard up to date. Also says what is out of reach."""
     header, tally = deepcopy(store.header), Tally()
-    plan = Plan(store, found, header, prune)
+    blocks = count_blocks(store, found, runner.workers, progress) if store.scenes else None
+    plan = Plan(store, found, header, prune, blocks)
     space = Workspace(save_header(store.path, header))
-    with progress("Sampling", plan.total, "shapes") as advance:
+    with progress("Sampling", plan.total, "blocks" if blocks else "shapes") as advance:
         for counted in runner.run(space, map(SampleJob, plan.orders()), advance):
             tally.add(counted)
     return tally, plan.missing.messages()

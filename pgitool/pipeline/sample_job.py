@@ -1,11 +1,15 @@
 """Bringing one shard of shapes up to date with its files."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
+from operator import call
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +18,7 @@ from pgitool.io.parts import LabelFile, find_label_file
 from pgitool.pipeline import splits
 from pgitool.pipeline.missing import hash_of, is_stand_in
 from pgitool.pipeline.plan import Identity, Order, Wanted, storable
-from pgitool.pipeline.rows import ShapeFile, reading_key
+from pgitool.pipeline.rows import SceneFile, ShapeFile, reading_key
 from pgitool.pipeline.runners.base import Workspace
 from pgitool.store.format import NONE, Rows, Status, read_header, write_header
 from pgitool.store.store import Store
@@ -32,6 +36,23 @@ class Tally:
     def add(self, other: "Tally") -> None:
         for name, value in vars(other).items():
             vars(self)[name] += value
+
+
+Once = Callable[..., Any]
+"""Calls its first argument with the others, unless it has done so for this file."""
+
+_recent: WeakKeyDictionary[Store, Any] = WeakKeyDictionary()
+
+
+@contextmanager
+def _reading(store: Store, want: Wanted, item: int) -> Iterator[Once]:
+    """A scene may fill many shards, whose jobs then take turns with one reading of it."""
+    if not store.scenes:
+        yield call
+        return
+    lock, results = _recent.setdefault(store, lru_cache(2)(lambda *_: (Lock(), {})))(want, item)
+    with lock:
+        yield lambda f, *arguments: results[f] if f in results else results.setdefault(f, f(*arguments))
 
 
 class _Failure(NamedTuple):
@@ -105,27 +126,38 @@ class SampleJob:
     def _update(self, store: Store, want: Wanted, item: int, rows: tuple[int, ...]) -> int:
         """Make `rows`, the draws of one shape, what its file gives."""
         path = self.base / want.root / want.file
-        try:
-            label_file = find_label_file(path, want.options)
-            current = all(self._is_current(row, want, label_file) for row in rows)
-            current = current and {self.data["hash"][row] for row in rows} == {hash_of(path, item)}
-            if current and all(self.data["reading"][row] == reading_key(want.options) for row in rows):
-                for row in rows:
-                    self._refile(store, row, want, {})
-                return len(rows)
-            file = ShapeFile(path, item, label_file, want.options, want.up)
-            for row in rows:
-                if current and file.gives_as_before(self.data, row):
-                    self._refile(store, row, want, file.values)
-                else:
-                    self._sample(store, row, want, file)
-        except ShapeError as error:
-            self._fail(want, item, rows, error)
+        with _reading(store, want, item) as once:
+            try:
+                self._follow(store, want, path, item, rows, once)
+            except ShapeError as error:
+                self._fail(want, item, rows, error)
         return len(rows)
+
+    def _follow(
+        self, store: Store, want: Wanted, path: Path, item: int, rows: tuple[int, ...], once: Once
+    ) -> None:
+        label_file = once(find_label_file, path, want.options)
+        current = all(self._is_current(row, want, label_file) for row in rows)
+        current = current and {self.data["hash"][row] for row in rows} == {once(hash_of, path, item)}
+        if current and all(self.data["reading"][row] == reading_key(want.options) for row in rows):
+            for row in rows:
+                self._refile(store, row, want, {})
+            return
+        if store.scenes:
+            file = once(SceneFile, path, item, label_file, want, store.scenes, store.sampling)
+        else:
+            file = ShapeFile(path, item, label_file, want.options, want.up)
+        for row in rows:
+            if current and file.gives_as_before(self.data, row):
+                self._refile(store, row, want, file.values)
+            else:
+                self._sample(store, row, want, file)
 
     def _is_current(self, row: int, want: Wanted, label_file: LabelFile | None) -> bool:
         """Whether the row can stay if its file is the same. Parts belong to a class, and move with it."""
         if self.data["status"][row] != Status.GOOD or self.data["up"][row] != want.up:
+            return False
+        if want.blocks and ("blocks" not in self.data or self.data["blocks"][row] != want.blocks):
             return False
         parts = self.data["parts_hash"][row]
         sources = (label_file.hash,) if label_file else ("", self.data["hash"][row])

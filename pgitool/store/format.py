@@ -19,6 +19,7 @@ MAX_SHARD_ROWS = 256
 SHARD_BYTES = 32 << 20  # of the widest array, before compression
 CHUNK_BYTES = 1 << 20
 FINGERPRINT_WIDTH = 66
+CONTEXT_WIDTH = 44
 
 NONE = -1  # no label, no split
 TRAIN, VAL, TEST = 0, 1, 2
@@ -95,10 +96,13 @@ def shape_columns(points: int) -> list[Column]:
         Column("shapes/fingerprint", np.float32, 0.0, {"moment": FINGERPRINT_WIDTH}, optional=True),
         Column("shapes/split_round", np.int32, optional=True),
         Column("shapes/former_split", np.int8, NONE, optional=True),
+        Column("shapes/blocks", np.int32, optional=True),
+        Column("shapes/mean_intensity", np.float32, 0.0, optional=True),
         Column("points/xyz", np.float32, 0.0, {"point": points, "axis": 3}),
         Column("points/normal", np.float32, 0.0, {"point": points, "axis": 3}, optional=True),
         Column("points/color", np.uint8, 0, {"point": points, "channel": 3}, optional=True),
         Column("points/intensity", np.float32, 0.0, {"point": points}, optional=True),
+        Column("points/context", np.int8, 0, {"point": points, "measure": CONTEXT_WIDTH}, optional=True),
         Column("points/part", np.int32, NONE, {"point": points}, optional=True),
     ]
 

@@ -34,6 +34,10 @@ def encoding_measures(store: Store, name: str) -> dict[str, float]:
     return means
 
 
+def describe_scenes(store: Store) -> dict[str, float] | None:
+    return None if store.scenes is None else asdict(store.scenes) | {"blocks": int(store.first_draws.sum())}
+
+
 def info(store: Store | str | os.PathLike[str] | None = None) -> dict[str, Any]:
     """Counts by class and split, settings, failed files and the quality of each encoding."""
     store = open_store(store)
@@ -58,6 +62,7 @@ def info(store: Store | str | os.PathLike[str] | None = None) -> dict[str, Any]:
         "version": store.header["version"],
         "bytes": sum(size for _, size in file_sizes(store.path)),
         "sampling": asdict(store.sampling),
+        "scenes": describe_scenes(store),
         "sources": [str(store.source_path(number)) for number in range(len(store.header["sources"]))],
         "rows": len(store),
         "shapes": int(shapes.sum()),

@@ -14,7 +14,7 @@ import numpy as np
 from pgitool.errors import StoreError
 from pgitool.geometry.frames import turn_up
 from pgitool.report import log
-from pgitool.settings import Encoding, Sampling
+from pgitool.settings import Encoding, Sampling, Scenes
 from pgitool.store.arrays import read_bytes
 from pgitool.store.format import READING, Rows, Status, encoded_columns, read_header, shape_columns
 from pgitool.store.location import Location, Named, locate, places, read_file
@@ -47,6 +47,7 @@ class Store:
         fix = f"make the store with `pgitool sample SOURCE {self.quoted} --overwrite`"
         self.header = read_header(self.path, fix)
         self.sampling = Sampling(**self.header["sampling"])
+        self.scenes = Scenes(**self.header["scenes"]) if "scenes" in self.header else None
         self.classes: list[str] = self.header["classes"]
         self.encodings: list[str] = self.header["encodings"]  # of images, the one encoded last at the end
         self.embeddings: list[str] = self.header["embeddings"]  # of vectors
@@ -85,6 +86,27 @@ class Store:
     def good(self) -> np.ndarray:
         """Which rows hold a shape."""
         return self.column("status") == Status.GOOD
+
+    @property
+    def block(self) -> np.ndarray:
+        """Which block of its scene each row holds; 0 for a whole shape."""
+        return (
+            self.column("draw") % self.column("blocks").clip(1)
+            if self.scenes
+            else np.zeros(len(self), np.int8)
+        )
+
+    @property
+    def first_draws(self) -> np.ndarray:
+        """Which rows hold the first draw of a shape, or of a block of a scene."""
+        return self.good & (self.column("draw") == self.block)
+
+    def require_whole(self, purpose: str) -> None:
+        if self.scenes:
+            raise StoreError(
+                f"{self.path} holds blocks of scenes, and {purpose} needs whole shapes",
+                "sample the files into another store with --blocks no",
+            )
 
     def read(self, names: list[str], rows: np.ndarray | None = None) -> Rows:
         """Arrays of `shapes/` and `points/`, by the last part of their paths, at `rows` (default: all)."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from pgitool.geometry.validate import ShapeLike, as_shape
 from pgitool.io.options import ReadOptions
 from pgitool.pipeline.query import Query, prepare_query, read_query
 from pgitool.pipeline.sources.folders import discover
+from pgitool.settings import Sampling
 from pgitool.training.task import S
 from pgitool.training.trained import Trained
 
@@ -37,9 +39,11 @@ def shapes_in(files: Files) -> Iterator[Named]:
 class Predictor(Trained[S]):
     """A trained network that prepares new shapes as its store's were."""
 
+    def preparation(self) -> tuple[Sampling, ReadOptions]:
+        return self.settings.sampling, replace(ReadOptions(**self.settings.reading), parts="none")
+
     def query(self, shape: ShapeLike, up: str | None) -> Query:
-        up, sampling = up or self.settings.up, self.settings.sampling
-        options = ReadOptions(**self.settings.reading | {"parts": "none"})
+        up, (sampling, options) = up or self.settings.up, self.preparation()
         if isinstance(shape, str | os.PathLike):
             return read_query(Path(shape), 0, sampling, up, options)
         if isinstance(shape, Named):

@@ -20,6 +20,7 @@ PALETTE = (
     *("9c6644", "27478f", "b9e66b", "1d6b4f", "8c1d55", "bfd9ff", "ffd9b0", "45454d"),
 )
 GREY = (170, 170, 170)
+WORDS = 1 << 16  # of a label file, formatted at once
 
 
 def label_file(folder: Path, stem: str, names: list[str]) -> Path:
@@ -29,16 +30,18 @@ def label_file(folder: Path, stem: str, names: list[str]) -> Path:
 
 
 def write_label_file(path: Path, labels: Labels, replace_if: ReplaceIf = None) -> None:
-    if path.suffix == ".seg":
-        lines = np.array([*labels.names, "-1"], object)[labels.values].tolist()
-    else:
-        rows = [np.flatnonzero(labels.values == part) + 1 for part in range(len(labels.names))]
-        lists = [
-            (name, " ".join(map(str, some.tolist()))) for name, some in zip(labels.names, rows, strict=True)
-        ]
-        lines = [line for pair in lists if pair[1] for line in pair]
     with open_whole(path, replace_if) as file:
-        file.write("\n".join([*lines, ""]).encode())
+        if path.suffix == ".seg":
+            lines = np.array([f"{name}\n".encode() for name in (*labels.names, -1)])
+            file.write(lines[labels.values].tobytes().replace(b"\0", b""))
+            return
+        for part, name in enumerate(labels.names):
+            rows = np.flatnonzero(labels.values == part) + 1
+            for start in range(0, len(rows), WORDS):
+                numbers = " ".join(map(str, rows[start : start + WORDS].tolist()))
+                file.write((f" {numbers}" if start else f"{name}\n{numbers}").encode())
+            if len(rows):
+                file.write(b"\n")
 
 
 def part_colours(count: int) -> np.ndarray:
@@ -72,12 +75,14 @@ def _painted(shape: Shape, labels: Labels) -> Shape:
     )
 
 
-def write_coloured(path: Path, shape: Shape, labels: Labels, replace_if: ReplaceIf = None) -> None:
+def write_coloured(
+    path: Path, shape: Shape, labels: Labels, replace_if: ReplaceIf = None, paint: bool = True
+) -> None:
     """The shape with all its fields and a `label`. Only PLY holds meshes, and only PLY is painted by part."""
     if isinstance(shape, Mesh):
         with open_whole(path, replace_if) as file:
             log_lost(path, write_ply(_painted(shape, labels), file))
-    elif path.suffix.lower() == ".ply":
+    elif paint and path.suffix.lower() == ".ply":
         write_cloud(path, _painted(shape, labels), replace_if)
     else:
         labelled = labels_as_field(replace(shape, labels=labels._replace(field=None)))

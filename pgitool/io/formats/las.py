@@ -9,7 +9,7 @@ import laspy
 import numpy as np
 
 from pgitool.errors import ShapeError
-from pgitool.geometry.shapes import Fields, Shape
+from pgitool.geometry.shapes import Cloud, Fields, Shape
 from pgitool.io.checks import check_extent
 from pgitool.io.columns import named_cloud, split_array
 from pgitool.io.guess import COLORS
@@ -22,6 +22,15 @@ _RECORD_HEADER = 54  # The least that a variable-length record takes.
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
+    cloud = every_point(data)
+    cloud = cloud.without(cloud.fields["withheld"], "withheld")
+    if not len(cloud.points):
+        raise ShapeError("all its points are flagged as withheld", "clear the flag on those that count")
+    check_extent(cloud.points)
+    return cloud
+
+
+def every_point(data: bytes) -> Cloud:
     if not data.startswith(b"LASF"):
         raise ShapeError("does not start with 'LASF'; export it again as LAS, or correct its extension")
     with decoding("LAS"), np.errstate(invalid="ignore", over="ignore"):
@@ -39,12 +48,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
                 raise cut_off("the records after its points are missing")
             header.read_evlrs(io.BytesIO(data))
         columns = _columns(records, header)
-    cloud = replace(named_cloud(columns), header=header)
-    cloud = cloud.without(cloud.fields["withheld"], "withheld")
-    if not len(cloud.points):
-        raise ShapeError("all its points are flagged as withheld", "clear the flag on those that count")
-    check_extent(cloud.points)
-    return cloud
+    return replace(named_cloud(columns), header=header)
 
 
 def _records(data: bytes, reader: laspy.LasReader) -> np.ndarray:

@@ -6,11 +6,19 @@ from pgitool.models.cls.pe_net import PeNetPoints
 from pgitool.models.registry import MODELS, Model
 from pgitool.models.seg.heads import CategoryHeads
 from pgitool.models.seg.local_unet import LocalUnet
+from pgitool.models.seg.scene_net import SceneNet
 from pgitool.models.seg.window_unet import WindowUnet
 
 MODELS["seg"] |= {
     "local-unet": Model(
-        partial(CategoryHeads, LocalUnet), {"widths": [48, 96, 128], "blocks": [1, 2, 2]}, "layouts"
+        partial(CategoryHeads, LocalUnet),
+        {"widths": [48, 96, 128], "blocks": [1, 2, 2], "extras": 0},
+        "layouts",
+    ),
+    "scene-net": Model(
+        partial(CategoryHeads, SceneNet),
+        {"widths": [32, 48, 64], "blocks": [1, 1, 2], "extras": 0},
+        "layouts",
     ),
     "window-unet": Model(partial(CategoryHeads, WindowUnet), {"width": 48}, "layouts"),
     "pe-net": Model(partial(CategoryHeads, PeNetPoints), {"widths": (64, 128, 1024)}, "points"),

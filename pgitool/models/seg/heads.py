@@ -34,7 +34,7 @@ class CategoryHeads(nn.Module):
         self.register_buffer("absent", _absent(parts), persistent=False)
 
     def forward(self, points: Tensor, counts: Tensor, index: Tensor, category: Tensor) -> Tensor:
-        """[B, 6, N, 1] points with their [B, M, M] layout to [B, N, most parts] logits."""
+        """[B, 6 + extras, N, 1] points with their [B, M, M] layout to [B, N, most parts] logits."""
         features = self.body(points, counts, index, category)  # [B, N, outputs]
         head = self.head(category).unflatten(1, (features.shape[2] + 1, -1))
         logits = torch.baddbmm(head[:, :1], features, head[:, 1:]).float()
@@ -47,13 +47,15 @@ class CategoryHeads(nn.Module):
 class ImageSegmenter(nn.Module):
     """The same for an ordinary 2D `network`, from [B, 3, M, M] to [B, parts of all categories, H, W].
 
-    If its `forward` has arguments named `normals` or `category`, it is given those too.
+    If its `forward` has arguments named `normals`, `extras` or `category`, it is given those too.
     """
 
     def __init__(self, network: Any, parts: list[int]) -> None:
         super().__init__()
         self.network, self.replayable = network, getattr(network, "replayable", False)
-        self.extras = {"normals", "category"}.intersection(inspect.signature(network.forward).parameters)
+        self.extras = {"normals", "extras", "category"}.intersection(
+            inspect.signature(network.forward).parameters
+        )
         channels = torch.tensor([0, *parts[:-1]]).cumsum(0)[:, None] + torch.arange(max(parts))
         self.absent: Tensor
         self.channels: Tensor
@@ -61,8 +63,8 @@ class ImageSegmenter(nn.Module):
         self.register_buffer("channels", channels.clamp(max=sum(parts) - 1), persistent=False)
 
     def arguments(self, points: Tensor, index: Tensor, category: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        image, normals = as_image(points, index).split(3, dim=1)
-        offered = {"normals": normals.contiguous(), "category": category}
+        image, normals, extras = as_image(points, index).tensor_split([3, 6], dim=1)
+        offered = {"normals": normals.contiguous(), "extras": extras.contiguous(), "category": category}
         return image.contiguous(), {name: value for name, value in offered.items() if name in self.extras}
 
     def forward(self, points: Tensor, counts: Tensor, index: Tensor, category: Tensor) -> Tensor:

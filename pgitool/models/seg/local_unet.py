@@ -87,9 +87,8 @@ class LocalUnet(nn.Module):
         self.last = nn.Sequential(nn.BatchNorm1d(fine), nn.ReLU(inplace=True))
 
     def forward(self, points: Tensor, counts: Tensor, index: Tensor, category: Tensor) -> Tensor:
-        batch, side = index.shape[0], max(-(-index.shape[1] // 4) * 4, SMALLEST_SIDE)
-        enlarge = torch.arange(side, device=index.device) * index.shape[1] // side
-        index = index[:, enlarge[:, None], enlarge]
+        index = roomy(index)
+        batch, side = index.shape[:2]
         whole = as_image(points, index)
         image, half, quarter = (whole[:, :6, ::step, ::step] for step in (1, 2, 4))
         with torch.autocast(points.device.type, enabled=False):
@@ -114,7 +113,18 @@ class LocalUnet(nn.Module):
         for block in self.attention:
             tokens = block(tokens, distance, keys if step > 1 else None)
         pixels = self.last(self.ups[1](self.ups[0](tokens.flatten(0, 1), half, *middle), image, *fine))
+        return at_points(pixels, index, points.shape[2])
 
-        first = first_pixels(index.flatten(1), points.shape[2])
-        first = first + torch.arange(batch, device=index.device)[:, None] * side**2
-        return pixels.index_select(0, first.flatten()).unflatten(0, first.shape)
+
+def roomy(index: Tensor) -> Tensor:
+    """[B, M, M] layouts, enlarged to a side that can be halved twice."""
+    side = max(-(-index.shape[1] // 4) * 4, SMALLEST_SIDE)
+    enlarge = torch.arange(side, device=index.device) * index.shape[1] // side
+    return index[:, enlarge[:, None], enlarge]
+
+
+def at_points(pixels: Tensor, index: Tensor, count: int) -> Tensor:
+    """The [B × M², C] features of pixels as [B, count, C], of each point's first."""
+    first = first_pixels(index.flatten(1), count)
+    first = first + torch.arange(index.shape[0], device=index.device)[:, None] * index.shape[1] ** 2
+    return pixels.index_select(0, first.flatten()).unflatten(0, first.shape)

@@ -30,7 +30,8 @@ class Processes(Runner):
     """With many shards, each thread takes whole jobs, and some hand theirs to a process."""
 
     def run(self, space: Workspace, jobs: Iterable[Job[Result]], advance: Advance) -> Iterator[Result]:
-        if self.workers == 1 or len(space.table.shards) < LEAST_SHARDS * self.workers:
+        cuts = space.name is None and space.store.scenes  # threads share a scene that spans many shards
+        if self.workers == 1 or cuts or len(space.table.shards) < LEAST_SHARDS * self.workers:
             yield from super().run(space, jobs, advance)
             return
         idle: SimpleQueue[RunParts] = SimpleQueue()

@@ -73,6 +73,7 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
 
 
 def require_labels(store: Store) -> None:
+    store.require_whole("a classifier")
     if not (store.good & (store.summary["label"] != NONE)).any():
         fix = "put the files in a folder for each class, or list them with --labels FILE.csv"
         raise PgiError(f"{store.path} has no labels", f"{fix}, and run `pgitool sample` again")

@@ -1,22 +1,25 @@
 """Shapes with part labels, as batches."""
 
+import math
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from pgitool.data.augment import Augmentation, rearranged
 from pgitool.data.dataset import Shapes
+from pgitool.data.examples import category_of
 from pgitool.data.inputs import Batch, Points, by_shard
 from pgitool.data.splits import split_rows
 from pgitool.data.stream import hold_or_stream
 from pgitool.errors import PgiError
+from pgitool.settings import Scenes
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
+from pgitool.tasks.seg.extras import as_channels, stored_extras
 from pgitool.training.settings import Settings
 
-NO_CLASS = ""  # the one category of shapes that have parts but no class
 INWARD = 0.03  # mean cosine of the normals with the way to the centre; a flat scan has about 0
 
 Parts = dict[str, list[str]]
@@ -30,6 +33,8 @@ class SegSettings(Settings):
     label_smoothing: float = 0.0
     iou_weight: float = 1.0
     outward: bool = False  # whether normals pass through `face_outward`
+    extras: list[str] = field(default_factory=list)  # the inputs after the normals
+    scenes: Scenes | None = None
 
 
 def face_outward(clouds: np.ndarray) -> np.ndarray:
@@ -42,8 +47,13 @@ def face_outward(clouds: np.ndarray) -> np.ndarray:
     return np.concatenate([xyz, np.where(inward[:, None, None], -normals, normals)], axis=2)
 
 
-def category_of(store: Store, label: int) -> str:
-    return NO_CLASS if label == NONE else store.classes[label]
+def headed(points: torch.Tensor) -> torch.Tensor:
+    """[B, 6, N, 1] points and normals, each shape turned about z at random."""
+    angle = math.tau * torch.rand(len(points), 1, 1, 1, device=points.device)
+    x, y, z = points.unflatten(1, (2, 3)).unbind(2)
+    return torch.stack([x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos(), z], 2).flatten(
+        1, 2
+    )
 
 
 def unused_labels(store: Store) -> str | None:
@@ -90,13 +100,13 @@ def part_dataset(
 
 
 class LabelledPoints(Points):
-    """Points, their count and layout, the category, and each point's part (-1: none, or a repeat)."""
+    """Points with extras, their count and layout, the category, and their parts (-1: none, or a repeat)."""
 
     def __init__(
         self, store: Store, parts: Parts, settings: SegSettings, augment: Augmentation | None
     ) -> None:
         super().__init__(store, augment)
-        self.pgi, self.outward = settings.pgi, settings.outward
+        self.pgi, self.outward, self.extras = settings.pgi, settings.outward, settings.extras
         self._categories = {category: number for number, category in enumerate(parts)}
         if self.pgi is not None:
             self.shard_rows = min(self.shard_rows, store.encoded_table(self.pgi).shard_rows)
@@ -116,10 +126,17 @@ class LabelledPoints(Points):
             if self.pgi is None
             else store.read_encoded(self.pgi, ["index"], rows)["index"]
         )
+        extras = stored_extras(store, rows, self.extras)
         points = torch.from_numpy(face_outward(points.numpy())) if self.outward else points
-        return points, counts, *map(torch.from_numpy, (index.astype(np.int32), category, parts))
+        return points, counts, *map(torch.from_numpy, (index.astype(np.int32), category, parts, extras))
 
     def serve(self, held: Batch, at: torch.Tensor) -> Batch:
-        index, category, parts = (part[at].long() for part in held[2:])
+        index, category, parts = (part[at].long() for part in held[2:5])
         index = index if self.augment is None else rearranged(index)
-        return *super().serve(held, at), index, category, parts
+        points, counts = super().serve(held, at)
+        if self.augment is not None and self.store.scenes:
+            points = headed(points)
+        if self.extras:
+            extras = as_channels(held[5][at], self.extras, training=self.augment is not None)
+            points = torch.cat([points, extras], dim=1)
+        return points, counts, index, category, parts

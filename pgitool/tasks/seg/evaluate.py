@@ -4,40 +4,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pgitool.data.dataset import StoreLike
+from pgitool.data.examples import Example, source_example, stored_example
 from pgitool.data.splits import is_given
 from pgitool.data.stored_shapes import StoredShape, read_shapes
 from pgitool.devices import torch_threads
-from pgitool.errors import PgiError, ShapeError
+from pgitool.errors import PgiError
 from pgitool.geometry.face_graph import FaceGraph
 from pgitool.geometry.frames import upright
-from pgitool.geometry.shapes import Labels, Mesh, Shape
+from pgitool.geometry.shapes import Labels, Mesh
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.variations import VARIATIONS, vary
-from pgitool.io.options import ReadOptions
-from pgitool.io.parts import find_label_file, read_labels_of
 from pgitool.models.registry import ModelLike
-from pgitool.pipeline.originals import source_shape
 from pgitool.report import Progress, log, silent
-from pgitool.settings import AXES
 from pgitool.store.store import Store, open_store
-from pgitool.tasks.seg.data import Parts, category_of, known_categories, parts_in, rows_with_parts
+from pgitool.tasks.seg.data import Parts, known_categories, parts_in, rows_with_parts
 from pgitool.tasks.seg.scores import ShapeScore, means, score_shape, summarise
 from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.threads import prefetch, worker_count
 from pgitool.training.trained import RunLike
-
-
-class Example(NamedTuple):
-    shape: Shape
-    labels: Labels  # of its triangles or points
-    category: str
-    up: str
-    is_source: bool = False
 
 
 def eval_seg(
@@ -58,12 +47,15 @@ def eval_seg(
     """
     store = open_store(store)
     test, segmenter = rows_with_parts(store, "test"), Segmenter(run, model, device, store)
+    if variations:
+        store.require_whole("--variations")
+    blocks, test = test, test[store.summary["draw"][test] == 0]
     unseen = segmenter.unseen(store, test, turned=segmenter.settings.augmentation.turn > 0)
     known = known_categories(store, test, segmenter.parts)
     if not (unseen & known).any():
         problem = f"{segmenter.path} knows none of the categories of {store.path}"
         raise PgiError(problem, "train a run on this store")
-    parts = parts_in(store, test[known], segmenter.parts)
+    parts = parts_in(store, blocks[known_categories(store, blocks, segmenter.parts)], segmenter.parts)
 
     def scored(rows: np.ndarray, variation: str | None) -> Iterator[tuple[ShapeScore, bool]]:
         def score(stored: StoredShape) -> tuple[ShapeScore, bool]:
@@ -102,27 +94,6 @@ def eval_seg(
     return result
 
 
-def source_example(store: Store, stored: StoredShape) -> Example:
-    """The shape and labels of a row's files, or if those have changed or gone its stored points."""
-    row, file = stored.row, store.source_file(stored.row)
-    example = _stored_example(store, stored)
-    if (shape := source_shape(store, row)) is None:
-        return example
-    try:
-        listed = find_label_file(file, ReadOptions(**store.reading(int(store.summary["source"][row]))))
-        labels = read_labels_of(shape, listed)
-    except ShapeError:
-        return example
-    if labels is None or (listed is not None and listed.hash != store.summary["parts_hash"][row]):
-        return example
-    if labels.on_vertices and isinstance(shape, Mesh):
-        a, b, c = labels.values[shape.faces].T
-        values = np.where(b == c, b, a)
-    else:
-        values = labels.values if shape.listed is None else labels.values[shape.listed.rows]
-    return example._replace(shape=shape, labels=Labels(values, labels.names), is_source=True)
-
-
 def score_example(segmenter: Segmenter, parts: Parts, example: Example) -> tuple[ShapeScore, np.ndarray]:
     """Its score, and the predicted labels. A mesh counts by area, and as much as a sampling of it."""
     shape, category, names = example.shape, example.category, parts[example.category]
@@ -146,16 +117,8 @@ def _without_last(score: ShapeScore) -> ShapeScore:
     return score._replace(both=score.both[:-1], either=score.either[:-1])
 
 
-def _stored_example(store: Store, stored: StoredShape) -> Example:
-    labels = stored.labels(store)
-    assert labels is not None
-    return Example(
-        stored.cloud(), labels, category_of(store, int(stored.arrays["label"])), AXES[stored.arrays["up"]]
-    )
-
-
 def _varied(store: Store, stored: StoredShape, name: str) -> Example:
-    example = _stored_example(store, stored)
+    example = stored_example(store, stored)
     points = upright(stored.real("xyz"), stored.real("normal"), int(stored.arrays["up"]))
     varied = vary(points[:, :3], name, np.random.default_rng(int(store.summary["digest"][stored.row])))
     values = example.labels.values[varied.rows]

@@ -10,19 +10,23 @@ import numpy as np
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError, ShapeError
 from pgitool.files import Files, as_paths
-from pgitool.geometry.shapes import Labels, Mesh, Shape
-from pgitool.io.files import without_gz
+from pgitool.geometry.shapes import Cloud, Labels, Mesh, Shape
+from pgitool.io.files import file_bytes, without_gz
 from pgitool.io.read import content_hash
 from pgitool.models.registry import ModelLike
 from pgitool.report import Progress, silent
 from pgitool.tasks.prediction import Named, shapes_in
 from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.training.trained import RunLike
+from pgitool.writers.cloud import WRITERS
 from pgitool.writers.output_folder import OutputFolder, recipe_of, with_room
 from pgitool.writers.parts import label_file, write_coloured, write_label_file
 
 LONGEST_ENDING = "_labels.txt"
-KEPT_FORMATS = (".las", ".laz")  # PLY would lose their coordinate system
+KEPT_FORMATS = (
+    ".las",
+    ".laz",
+)  # PLY would lose their coordinate system; a scene keeps any that can be written
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,8 @@ def _segment(
     content, category = content_hash(shape.path, shape.item), category or _category(shape, segmenter)
     names, recipe = segmenter.parts[category], recipe_of(content, segmenter.weights.hash, category, up)
     suffix = PurePosixPath(without_gz(shape.name)).suffix.lower()
-    copy = f"{stem}_parts{suffix if suffix in KEPT_FORMATS else '.ply'}"
+    scene = segmenter.settings.scenes is not None
+    copy = f"{stem}_parts{suffix if suffix in (WRITERS if scene else KEPT_FORMATS) else '.ply'}"
     listed = label_file(Path(), stem, names).as_posix()
     has_copy, sizes = (folder.finished(name, recipe) for name in (copy, listed))
     if has_copy is None or sizes is None:
@@ -93,9 +98,12 @@ def _segment(
         sizes = {"parts": np.bincount(labels.values + 1, minlength=len(names) + 1)[1:].tolist()}
         if has_copy is None:
             path, replace_if = folder.place(copy, recipe)
-            write_coloured(
-                path, _with_confidence(query.shape, found.confidence), labels, replace_if=replace_if
-            )
+            original = _with_confidence(query.shape, found.confidence)
+            if isinstance(original, Cloud) and original.header is not None and original.dropped:
+                from pgitool.io.formats.las import every_point
+
+                original = every_point(file_bytes(shape.path))
+            write_coloured(path, original, labels, replace_if, paint=not scene or original.colors is None)
         path, replace_if = folder.place(listed, recipe, **sizes)
         write_label_file(path, labels, replace_if=replace_if)
     parts = dict(zip(names, sizes["parts"], strict=True))

@@ -1,20 +1,26 @@
 """A trained segmenter, on shapes in memory."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import nn
 
 from pgitool.errors import PgiError
+from pgitool.geometry.colors import mean_intensity
 from pgitool.geometry.face_graph import FaceGraph
 from pgitool.geometry.shapes import Cloud, Mesh
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.validate import ShapeLike, as_cloud
+from pgitool.io.options import ReadOptions
 from pgitool.pipeline.query import Query, redraw
+from pgitool.settings import AXES, Sampling
 from pgitool.tasks.prediction import Predictor
 from pgitool.tasks.seg.data import Parts, SegSettings, face_outward
+from pgitool.tasks.seg.extras import UNIT, sampled_extras
+from pgitool.tasks.seg.scenes import label_scene
 from pgitool.tasks.seg.train import Segmentation
 from pgitool.tasks.seg.transfer import as_listed, transfer
 from pgitool.training.trained import one_or_many
@@ -49,6 +55,12 @@ class Segmenter(Predictor[SegSettings]):
         known = self.require_category(category)
         return one_or_many(shapes, lambda some: [self.label(self.query(one, up), known) for one in some])
 
+    def preparation(self) -> tuple[Sampling, ReadOptions]:
+        sampling, options = super().preparation()
+        if self.settings.scenes is None:
+            return sampling, options
+        return replace(sampling, method="random"), replace(options, keep_strays=True)  # no sample is used
+
     def require_category(self, name: str | None) -> str:
         if (known := self.category([name])) is None:
             problem = "needs a category" if name is None else f"knows no category {name!r}"
@@ -74,6 +86,11 @@ class Segmenter(Predictor[SegSettings]):
         self, query: Query, category: str, graph: FaceGraph | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """A part and its probability for each point, or each triangle of a mesh with its `graph`."""
+        if self.settings.scenes:
+            vote, on_cpu = partial(self.chances, category=category), self.device.type == "cpu"
+            return label_scene(
+                query.shape, AXES.index(query.up), self.settings, vote, len(self.parts[category]), on_cpu
+            )
         shape, sampling, queries = query.shape, self.settings.sampling, [query]
         if isinstance(shape, Mesh) or len(shape.points) - query.sample.strays > sampling.points:
             queries += [
@@ -84,16 +101,19 @@ class Segmenter(Predictor[SegSettings]):
         given = [one.normals for one in drawn if one.normals is not None]
         normals = np.concatenate(given) if given else None
         samples = Cloud(np.concatenate([one.points for one in drawn]), normals)
-        chances = self.chances(np.stack([one.upright for one in queries]), category)
+        level = mean_intensity(shape)
+        extras = np.stack([sampled_extras(shape, one.sample, level, self.settings.extras) for one in queries])
+        chances = self.chances(np.stack([one.upright for one in queries]), extras, category)
         return transfer(shape, graph, samples, chances.reshape(len(samples.points), -1))
 
-    def chances(self, clouds: np.ndarray, category: str) -> np.ndarray:
-        """For [B, P, 6] upright points and normals, each point's [B, P, parts] probabilities."""
+    def chances(self, clouds: np.ndarray, extras: np.ndarray, category: str) -> np.ndarray:
+        """[B, P, parts] probabilities, for [B, P, 6] upright points and normals and their extras."""
         count, parts = len(clouds), len(self.parts[category])
         index = np.zeros((count, 1, 1), np.int64)
         if self.encoder is not None:
             index = np.stack([layout for layout, _ in self.encoder(list(clouds))])
-        points = (face_outward(clouds) if self.settings.outward else clouds).transpose(0, 2, 1)[..., None]
+        clouds = face_outward(clouds) if self.settings.outward else clouds
+        points = np.concatenate([clouds, extras / np.float32(UNIT)], axis=2).transpose(0, 2, 1)[..., None]
         numbers = np.full(count, clouds.shape[1]), np.full(count, list(self.parts).index(category))
         chances = self.logits((points, numbers[0], index, numbers[1]))[..., :parts].softmax(dim=2).numpy()
         chances = np.maximum(chances - self.settings.label_smoothing / parts, 1e-6)  # which training added

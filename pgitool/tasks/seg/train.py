@@ -26,6 +26,7 @@ from pgitool.tasks.seg.data import (
     rows_with_parts,
     unused_labels,
 )
+from pgitool.tasks.seg.extras import extras_in, width_of
 from pgitool.tasks.seg.pose import turned_share
 from pgitool.tasks.seg.scores import means, score_shapes
 from pgitool.training.runs import Run
@@ -38,6 +39,7 @@ POSES = ("auto", "upright", "any")
 EFFORT, MAX_DEFAULT_EPOCHS = 4000, 400
 AUGMENTATION = Augmentation(scale=1.2, shift=0.03, rearrange=False, bare=0.15)
 LABEL_SMOOTHING, IOU_WEIGHT = 0.2, 0.5
+SCENE_EFFORT, SCENE_BATCH = 1000, 8
 BATCH, BATCH_POINTS = 16, 1 << 16  # shapes per step, or fewer if they would have more points
 
 
@@ -71,6 +73,10 @@ class SegOptions(Options):
 class Segmentation(Task[SegSettings]):
     name, settings_type, default_model = "seg", SegSettings, "local-unet"
 
+    @classmethod
+    def usual_model(cls, store: Store, options: SegOptions) -> str:
+        return "scene-net" if store.scenes else cls.default_model
+
     @staticmethod
     def resolve(
         store: Store, options: SegOptions, name: str, model: Model
@@ -92,16 +98,32 @@ class Segmentation(Task[SegSettings]):
             start = stored_weights(store, pgi)
         elif options.pgi is not None:
             raise PgiError(f"{name} reads points, not an encoding", "drop --pgi")
-        epochs = default_epochs(EFFORT, int((store.summary["draw"][rows] == 0).sum()), MAX_DEFAULT_EPOCHS)
-        batch = min(max(BATCH_POINTS // store.sampling.points, 1), BATCH)
+        effort, batch, augmentation = EFFORT, BATCH, AUGMENTATION
+        if store.scenes:
+            if pose == "any":
+                raise PgiError("the context of a scene needs its up axis", "drop --pose any")
+            effort, batch, augmentation, pose = (
+                SCENE_EFFORT,
+                SCENE_BATCH,
+                replace(AUGMENTATION, mirror=True),
+                "upright",
+            )
+        epochs = default_epochs(effort, int(store.first_draws[rows].sum()), MAX_DEFAULT_EPOCHS)
+        batch = min(max(BATCH_POINTS // store.sampling.points, 1), batch)
         common = options.common(name, model, epochs=epochs, batch=batch, lr=4e-3, weight_decay=0.1)
         parts = parts_in(store, rows)
+        extras = extras_in(store, rows) if model.code or "extras" in model.arguments else []
+        if extras and not model.code:
+            log.info("Further inputs: %s", ", ".join(extras))
+            common["network"] = model.arguments | {"extras": width_of(extras)}
         return SegSettings(
             **common,
             **store.provenance(pgi),
             parts=parts,
-            outward=True,
-            augmentation=replace(AUGMENTATION, turn=turned_share(store, rows, pose)),
+            outward=not store.scenes,
+            extras=extras,
+            scenes=store.scenes,
+            augmentation=replace(augmentation, turn=turned_share(store, rows, pose)),
             pose=pose,
             label_smoothing=LABEL_SMOOTHING,
             iou_weight=IOU_WEIGHT,
@@ -115,7 +137,8 @@ class Segmentation(Task[SegSettings]):
         adapter = ImageSegmenter(own_network(model, sum(sizes)), sizes)
         side = settings.encoding.resolution if settings.encoding else 0
         index = torch.arange(side * side).view(side, side).expand(2, -1, -1)
-        image, extras = adapter.arguments(torch.rand(2, 6, side * side, 1), index, torch.tensor([0, 0]))
+        points = torch.rand(2, 6 + width_of(settings.extras), side * side, 1)
+        image, extras = adapter.arguments(points, index, torch.tensor([0, 0]))
         try_out(adapter.network, image, (2, sum(sizes), "H", "W"), **extras)
         return adapter
 
@@ -126,7 +149,9 @@ class Segmentation(Task[SegSettings]):
         self.parts = parts_in(store, val, settings.parts)
         self.shapes = part_dataset(store, self.rows, settings.parts, settings, settings.augmentation)
         self.val = part_dataset(store, val[ranks.current().share(len(val))], self.parts, settings)
-        log.info("%d shapes train and %d validate", len(self.shapes), len(val))
+        log.info(
+            "%d %s train and %d validate", len(self.shapes), "blocks" if store.scenes else "shapes", len(val)
+        )
 
     def loss(self, batch: Batch) -> Tensor:
         criterion = partial(

@@ -19,6 +19,7 @@ from pgitool.files import write_whole
 from pgitool.geometry.layout import grid_layout, smallest_side
 from pgitool.models.registry import ModelLike, describe_failure
 from pgitool.tasks.cls.predict import Classifier
+from pgitool.tasks.seg.extras import width_of
 from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.training.runs import task_of
 from pgitool.training.trained import RunLike
@@ -31,9 +32,9 @@ AGREEING = 0.99  # share of them that must be within it; a pixel's nearest neigh
 class OnImages(nn.Module):
     """A network of points, given images: each pixel is a point."""
 
-    def __init__(self, network: nn.Module, segments: bool) -> None:
+    def __init__(self, network: nn.Module, segments: bool, extras: int = 0) -> None:
         super().__init__()
-        self.network, self.segments = network, segments
+        self.network, self.segments, self.extras = network, segments, extras
 
     def forward(self, image: Tensor, normals: Tensor, category: Tensor | None = None) -> Tensor:
         batch, _, side, _ = image.shape
@@ -41,6 +42,8 @@ class OnImages(nn.Module):
         counts = torch.full((batch,), side * side)
         if not self.segments:
             return self.network(points, counts)
+        if self.extras:  # as for a file without colours or intensity
+            points = nn.functional.pad(points, [0, 0, 0, 0, 0, self.extras])
         index = torch.arange(side * side).view(side, side).expand(batch, -1, -1)
         logits = self.network(
             points, counts, index, torch.zeros_like(counts) if category is None else category
@@ -90,6 +93,10 @@ def _graph(trained: Classifier | Segmenter) -> tuple[nn.Module, dict[str, Tensor
     settings, rng = trained.settings, np.random.default_rng(0)
     if getattr(settings, "joint", False):
         raise PgiError(f"{trained.path} searches a kd-tree, which ONNX lacks", "train without --joint")
+    if "context" in getattr(settings, "extras", ()):
+        raise PgiError(
+            f"{trained.path} reads the context of scenes, which ONNX cannot compute", "use `pgitool.load`"
+        )
     if settings.encoding and settings.encoding.width:
         return trained.network, {"vector": torch.tensor(rng.random((3, settings.encoding.width)).astype("f"))}
     side = settings.encoding.resolution if settings.encoding else smallest_side(settings.sampling.points)
@@ -102,7 +109,8 @@ def _graph(trained: Classifier | Segmenter) -> tuple[nn.Module, dict[str, Tensor
     examples["normals"] = normals.contiguous()
     if isinstance(trained, Segmenter) and len(trained.parts) > 1:
         examples["category"] = torch.arange(3) % len(trained.parts)
-    return OnImages(trained.network, isinstance(trained, Segmenter)).eval(), examples
+    extras = width_of(getattr(settings, "extras", ()))
+    return OnImages(trained.network, isinstance(trained, Segmenter), extras).eval(), examples
 
 
 def _converted(network: nn.Module, examples: dict[str, Tensor]) -> Any:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pgitool.data.examples import category_of, source_example
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.geometry.face_graph import FaceGraph
@@ -18,8 +19,8 @@ from pgitool.settings import AXES
 from pgitool.store.store import Store
 from pgitool.tasks.pu.models import load_upsampler
 from pgitool.tasks.pu.upsample import upsample_cloud
-from pgitool.tasks.seg.data import category_of, known_categories, parts_in
-from pgitool.tasks.seg.evaluate import score_example, source_example
+from pgitool.tasks.seg.data import known_categories, parts_in
+from pgitool.tasks.seg.evaluate import score_example
 from pgitool.tasks.seg.segmenter import Segmenter
 from pgitool.tools.show.parts import draw_labelled, renamed
 from pgitool.tools.show.settings import MAX_RATIO
@@ -58,7 +59,7 @@ def prediction_sheet(
     for stored in shapes_in_order(store, rows, None):
         category, up = category_of(store, int(stored.arrays["label"])), AXES[stored.arrays["up"]]
         with torch_threads(workers):
-            if stored.labels(store) is None:
+            if not store.summary["parts_hash"][stored.row]:
                 shape, names = source_shape(store, stored.row) or stored.cloud(), parts[category]
                 graph = FaceGraph(Surface(shape)) if isinstance(shape, Mesh) else None
                 drawn = {

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pgitool.data.examples import source_example
 from pgitool.geometry.frames import TO_Z_UP
 from pgitool.geometry.layout import grid_layout
 from pgitool.geometry.sampling import sample_shape
@@ -18,12 +19,10 @@ from pgitool.writers.parts import part_colours
 
 
 def parts_sheet(store: Store, rows: np.ndarray, pgi: str | None) -> Sheet:
-    from pgitool.tasks.seg.evaluate import source_example
-
     pgi, cells = encoding_shown(store, pgi), []
     for shape in shapes_in_order(store, rows, pgi):
-        stored, source = shape.labels(store), source_example(store, shape)
-        assert stored is not None
+        source = source_example(store, shape)
+        stored = shape.labels(store) or Labels(shape.real("part"), [])  # a block may have none
         labels = renamed(source.labels, stored.names)
         index = shape.arrays["index"] if "index" in shape.arrays else grid_layout(upright(shape))
         image = draw_image(part_colours(len(labels.names))[stored.values[index]], IMAGE)

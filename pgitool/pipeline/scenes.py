@@ -1,0 +1,157 @@
+"""Whether a new store holds scenes, at what scale, and how many rows each of its files needs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from pgitool.errors import PgiError, ShapeError, StoreError
+from pgitool.geometry.scale import block_radius, blur, voxel_size
+from pgitool.geometry.shapes import Cloud, Mesh
+from pgitool.geometry.surface import Surface
+from pgitool.io.parts import find_label_file, read_labels_of
+from pgitool.io.read import read_shape
+from pgitool.pipeline.missing import hash_of
+from pgitool.pipeline.plan import Item, Source, storable
+from pgitool.pipeline.rows import reading_key, scene_of
+from pgitool.pipeline.sources.folders import Entry
+from pgitool.report import Progress, log
+from pgitool.settings import Scenes
+from pgitool.store.format import Status
+from pgitool.store.location import Location, places
+from pgitool.store.store import Store
+from pgitool.threads import prefetch
+
+PROBES = 5  # files, of which most decide
+LARGER, FEWEST_POINTS = 6, 4096  # a scene has so many times a row's points, and at least so many
+BLURRED = 0.1  # see `blur`; single objects with a few large parts stay under it
+MESH_SUFFIXES = (".off", ".stl", ".3mf", ".dae", ".step", ".stp")  # not worth opening
+MESH_POINTS = 1 << 18  # that stand for a mesh while its scale is chosen
+
+Probe = tuple[np.ndarray, np.ndarray | None]  # points and their labels
+
+
+def choose_scenes(
+    store: Location, header: dict[str, Any], sources: list[Source], blocks: str, spacing: float | None
+) -> dict[str, Any]:
+    """The key `scenes` for the store's `header`, if it is to cut its files from now on.
+
+    A store of whole shapes changes over only while it has nothing to learn from, as without --parts.
+    """
+    points, fix = header["sampling"]["points"], "name another store, or replace it with --overwrite"
+    if held := header.get("scenes"):
+        if blocks == "no" or spacing not in (None, held["spacing"]):
+            raise StoreError(f"{store} holds blocks, at --spacing {held['spacing']:g}", fix)
+        return {}
+    named = {source.path.resolve() for source in sources}
+    others = any(named.isdisjoint(places(record, store)) for record in header["sources"])
+    settled = header["rows"] and (header["parts"] or len(header["classes"]) > 1 or others)
+    if blocks == "yes":
+        if settled:
+            raise StoreError(f"{store} holds whole shapes", fix)
+        if not (probes := list(islice(filter(None, _probes(sources, None)), PROBES))):
+            source = sources[0]  # to raise what is wrong with it
+            _probe(source, source.listing.entries[0], None)
+    elif blocks == "no":
+        return {}
+    else:
+        probes, loss = _blurred(sources, points)
+        cost = f"{points:,} points per file lose {loss:.0%} of the labels' mIoU"
+        if not probes:
+            if loss and not settled:
+                log.info(
+                    "Sampling files whole: %s; --blocks yes cuts them up", cost.replace("lose", "lose only")
+                )
+            return {}
+        if settled:
+            log.warning(
+                "%s holds whole shapes, and %s; with --overwrite they are cut into blocks", store, cost
+            )
+            return {}
+        log.info("Cutting files into blocks, since %s; --blocks no keeps them whole", cost)
+    spacing = spacing or _rounded(np.quantile([voxel_size(*probe, points) for probe in probes], 0.25))
+    radius = max(block_radius(probe[0], spacing, points) for probe in probes)
+    return {"scenes": asdict(Scenes(spacing, _rounded(max(radius, spacing))))}
+
+
+def count_blocks(store: Store, sources: list[Source], workers: int, progress: Progress) -> list[int]:
+    """For each entry of the sources. Only new and changed files are read; one that fails keeps its rows."""
+    assert store.scenes is not None
+    spacing, by_content, by_name = store.scenes.spacing, {}, {}
+    for shard in store.shapes.shards:
+        with suppress(StoreError):
+            rows = store.shapes.read_shard(
+                shard, ["status", "blocks", "name", "item", "hash", "reading", "up"]
+            )
+            good = rows.pop("status") == Status.GOOD
+            for count, *key in zip(*(column[good].tolist() for column in rows.values()), strict=True):
+                by_name[tuple(key[:2])] = by_content[tuple(key[2:])] = count
+
+    def count_one(listed: tuple[Source, Entry]) -> int:
+        source, entry = listed
+        path, up = source.listing.root / entry.name, source.up_axis(entry)
+        if known := by_content and by_content.get(
+            (hash_of(path, entry.item), reading_key(source.options), up)
+        ):
+            return known
+        try:
+            shape = read_shape(path, entry.item, source.options)
+            return sum(scene_of(shape, None, up, spacing, store.sampling.points).sizes)
+        except ShapeError:
+            return by_name.get((storable(entry.name), entry.item)) or 1
+
+    entries, counts = [(source, entry) for source in sources for entry in source.listing.entries], []
+    with progress("Measuring", len(entries), "scenes") as advance:
+        for found in prefetch(count_one, entries, workers):
+            counts.append(found)
+            advance(1)
+    return counts
+
+
+def _blurred(sources: list[Source], points: int) -> tuple[list[Probe], float]:
+    """If most of a few files are scenes, those; and the median `blur` of all."""
+    scenes, losses, least = [], list[float](), max(LARGER * points, FEWEST_POINTS)
+    for probe in islice(_probes(sources, least), PROBES):
+        losses.append(blur(probe[0], probe[1], points) if probe and probe[1] is not None else 0.0)
+        if probe and losses[-1] > BLURRED:
+            scenes.append(probe)
+        if 2 * (len(losses) - len(scenes)) > PROBES:
+            break
+    return scenes if 2 * len(scenes) >= len(losses) else [], float(np.median(losses or [0]))
+
+
+def _probes(sources: list[Source], least: int | None) -> Iterator[Probe | None]:
+    """Files from all over the sources, and test files only if there are no others."""
+    entries = _some([(source, entry) for source in sources for entry in _some(source.listing.entries)])
+    for source, entry in [listed for listed in entries if listed[1].split != "test"] or entries:
+        with suppress(PgiError, OSError):
+            yield _probe(source, entry, least)
+
+
+def _probe(source: Source, entry: Entry, least: int | None) -> Probe | None:
+    """With `least`, None unless it is a cloud of so many points. Files that cannot be one are not read."""
+    path, options = source.listing.root / entry.name, source.options
+    if least and (path.suffix.lower() in MESH_SUFFIXES or (path.is_file() and path.stat().st_size < least)):
+        return None
+    shape = read_shape(path, entry.item, options)
+    if least and not (isinstance(shape, Cloud) and len(shape.points) >= least):
+        return None
+    if isinstance(shape, Mesh):
+        return Surface(shape).scatter(MESH_POINTS, np.random.default_rng(0), True)[0], None
+    if (labels := read_labels_of(shape, find_label_file(path, options))) is None:
+        return shape.points, None
+    return shape.points, labels.values if shape.listed is None else labels.values[shape.listed.rows]
+
+
+def _some(items: list[Item]) -> list[Item]:
+    """A fixed random choice."""
+    return [
+        items[at] for at in np.random.default_rng(0).choice(len(items), min(len(items), 64), replace=False)
+    ]
+
+
+def _rounded(length: float) -> float:
+    return float(f"{length:.2g}")
