@@ -1,4 +1,4 @@
-"""Scenes with the defaults: the error on the ISPRS test tiles, and labelling a LAS file of 20 million points."""
+"""With the defaults: the error on the ISPRS test tiles, and labelling a LAS file of 20 million points."""
 
 import tempfile
 from contextlib import chdir

@@ -128,11 +128,20 @@ def test_a_row_that_earlier_readers_gave_is_read_again(monkeypatch):
     write_table("x,y,z", ball(), name="clouds/b.csv")
     with monkeypatch.context() as patch:
         patch.setattr("pgitool.pipeline.rows.find_strays", lambda points: [])
-        patch.setattr("pgitool.pipeline.rows.reading_key", lambda options: 0)
+        patch.setattr("pgitool.pipeline.rows.reading_key", lambda *_: 0)
         sample()
     report = sample()
     assert (report.sampled, report.unchanged) == (1, 1)
     assert open_store().column("scale").max() < 1.2
+
+
+def test_an_edited_material_is_read_again():
+    Path("meshes").mkdir()
+    Path("meshes/a.obj").write_text("mtllib a.mtl\nv 0 0 0\nv 1 0 0\nv 0 1 0\nusemtl paint\nf 1 2 3\n")
+    for green, sampled in (0, 1), (0, 0), (1, 1):
+        Path("meshes/a.mtl").write_text(f"newmtl paint\nKd 1 {green} 0\n")
+        assert pgitool.sample("meshes", "out.zarr", points=64).sampled == sampled
+        assert (open_store().read(["color"], open_store().good)["color"] == [255, 255 * green, 0]).all()
 
 
 def test_xarray_opens_every_group(store):

@@ -96,7 +96,7 @@ def sample(sources: tuple[Path, ...], store: str, skip_bad: bool, as_json: bool,
         done = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
         expected = report.with_parts or "part labels" in report.passed_over
         parts = f"; {report.with_parts} shapes have part labels" if expected else ""
-        say(f"{store}: {done}; {len(report.classes) or 'no'} classes{parts}")
+        say(f"{store}: {done}; {_some(len(report.classes), 'class', 'classes')}{parts}")
     if report.out_of_reach:
         raise click.ClickException(
             "some stored shapes are out of reach, and were kept; bring them back and run this again, or to "
@@ -117,10 +117,10 @@ def _explain(report: "SampleReport") -> None:
     if report.left_out:
         optional = report.left_out.keys() & {"stray", "at 0 0 0"}
         hint = "; --keep-strays keeps strays and rows of 0 0 0" if optional else ""
-        tell(f"Points left out of {report.with_left_out:,} shapes: {_counted(report.left_out)}{hint}")
+        tell(f"Points left out of {_some(report.with_left_out)}: {_counted(report.left_out)}{hint}")
     for name, count in report.unused_fields.items():
         option = f"--parts {shlex.quote(name)}"
-        tell(f"Not used: {name}, which looks like labels in {count:,} shapes; add {option} to use it")
+        tell(f"Not used: {name}, which looks like labels in {_some(count)}; add {option} to use it")
     if splits := {SPLIT_WORDS.get(key, f"from {key}"): count for key, count in report.splits.items()}:
         tell(f"Splits: {_counted(splits)}")
     for failure in report.failed:
@@ -129,6 +129,10 @@ def _explain(report: "SampleReport") -> None:
         tell(f"Kept the points of {report.kept:,} failed shapes; --prune drops any whose file opens")
     for cause in report.out_of_reach:
         tell(f"Out of reach: {cause}")
+
+
+def _some(count: int, one: str = "shape", many: str = "shapes") -> str:
+    return f"{count:,} {one if count == 1 else many}" if count else f"no {many}"
 
 
 def _counted(counts: dict[str, int]) -> str:

@@ -26,7 +26,7 @@ from pgitool.io.labelling import unused_label_fields
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.parts import LabelFile, read_labels_of, sampled_labels
 from pgitool.io.problems import blaming
-from pgitool.io.read import load_shape
+from pgitool.io.read import load_shape, materials_checksum
 from pgitool.pipeline.plan import Wanted, storable
 from pgitool.settings import Sampling, Scenes
 from pgitool.store.format import NONE, Rows, Status
@@ -35,9 +35,14 @@ MOST_MESH_POINTS = 1 << 24  # of a mesh that is cut into blocks
 READERS_REVISION = 1  # raise it when the readers give other results, so that stored rows are read again
 
 
+def reading_key(options: ReadOptions, path: Path) -> int:
+    """Changes with all that a row depends on but its shape's own bytes and its label file."""
+    return (_options_key(options) ^ materials_checksum(path)) or 1
+
+
 @cache
-def reading_key(options: ReadOptions) -> int:
-    return zlib.crc32(json.dumps([READERS_REVISION, *astuple(options)]).encode()) or 1
+def _options_key(options: ReadOptions) -> int:
+    return zlib.crc32(json.dumps([READERS_REVISION, *astuple(options)]).encode())
 
 
 class ShapeFile:
@@ -52,17 +57,19 @@ class ShapeFile:
         read, self.hash = load_shape(path, item, options)
         self.labels = read_labels_of(read, label_file)
         self.parts_hash = label_file.hash if label_file else self.hash
+        unused = [] if label_file or options.parts else unused_label_fields(read)
+        intensity = read.intensity  # No other field is stored, and they may take more memory than the points.
+        read = replace(read, fields={} if intensity is None else {"intensity": intensity})
         with blaming(path):
             keep = options.keep_strays or self.keeps_strays
             self.shape = _without_strays(read) if isinstance(read, Cloud) and not keep else read
             self.surface = Surface(self.shape) if isinstance(self.shape, Mesh) else self.shape
             clean = self.shape is read
-            unused = [] if label_file or options.parts else unused_label_fields(self.shape)
             self.values: dict[str, Any] = {
                 "status": Status.GOOD,
                 "hash": self.hash,
                 "up": up,
-                "reading": reading_key(options),
+                "reading": reading_key(options, path),
                 "unused_fields": storable("\n".join(unused)),
                 "fingerprint": fingerprint(self.surface if clean else read, up, clean),
             }

@@ -139,7 +139,7 @@ class SampleJob:
         label_file = once(find_label_file, path, want.options)
         current = all(self._is_current(row, want, label_file) for row in rows)
         current = current and {self.data["hash"][row] for row in rows} == {once(hash_of, path, item)}
-        if current and all(self.data["reading"][row] == reading_key(want.options) for row in rows):
+        if current and (self.data["reading"][list(rows)] == once(reading_key, want.options, path)).all():
             for row in rows:
                 self._refile(store, row, want, {})
             return
@@ -241,7 +241,11 @@ class SampleJob:
         }
         self.kept[row] = not changed
         parts = self.data["parts_hash"][row] != before["parts_hash"][0]
-        if self.outcomes[row] == "sampled" and not parts and not changed & {"hash", "digest", "part"}:
+        if (
+            self.outcomes[row] == "sampled"
+            and not parts
+            and not changed & {"hash", "digest", "part", "color"}
+        ):
             self.outcomes[row] = "relabelled" if changed & {"label", "split"} else "unchanged"
 
     def _new_parts(self, store: Store) -> list[tuple[int, str]]:

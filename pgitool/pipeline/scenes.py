@@ -94,7 +94,7 @@ def count_blocks(store: Store, sources: list[Source], workers: int, progress: Pr
         source, entry = listed
         path, up = source.listing.root / entry.name, source.up_axis(entry)
         if known := by_content and by_content.get(
-            (hash_of(path, entry.item), reading_key(source.options), up)
+            (hash_of(path, entry.item), reading_key(source.options, path), up)
         ):
             return known
         try:

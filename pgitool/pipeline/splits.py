@@ -66,6 +66,10 @@ def settle(store: Store) -> int:
     found = choose_splits(held[used], rows["label"][used], hashes, prints, is_first)
     chosen[is_open] = found[is_open[used]]
     first = store.good & (rows["draw"] == 0)
+    if store.scenes:  # a scene that has grown may also be a copy of one in another split
+        files = list(zip(*(store.column(name).tolist() for name in ("source", "name", "item")), strict=True))
+        of_files = {files[row]: chosen[row] for row in np.flatnonzero(first)}
+        chosen[is_open] = [of_files.get(files[row], chosen[row]) for row in np.flatnonzero(is_open)]
     _warn_of_untested(store.classes, rows["label"][first], chosen[first], is_open[first])
     moved = chosen != rows["split"]
     for shard in np.unique(np.flatnonzero(moved) // table.shard_rows).tolist():

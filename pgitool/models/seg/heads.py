@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pgitool.models.interface import Criterion, Groups, groups_of, metrics_of, without_muon
+from pgitool.models.interface import Criterion, Groups, groups_of, has_method, metrics_of, without_muon
 from pgitool.models.layers.windows import as_image, first_pixels
 
 ABSENT = -1e4  # the logit of a part that the category lacks
@@ -72,7 +72,7 @@ class ImageSegmenter(nn.Module):
         return self._at_points(self.network(image, **extras), index, category, points.shape[2])
 
     def loss(self, inputs: Sequence[Tensor], parts: Tensor, criterion: Criterion) -> Tensor:
-        if not hasattr(self.network, "loss"):
+        if not has_method(self.network, "loss"):
             return criterion(self(*inputs), parts)
         points, _, index, category = inputs
         image, extras = self.arguments(points, index, category)
