@@ -262,3 +262,11 @@ def test_a_class_that_was_taken_for_a_split_is_split_anew():
         write_lumps(f"meshes/{kind}", range(len(kind) * 3, len(kind) * 3 + 6), classes=["."])
     store = sample()
     assert store.classes.index("valid") in store.summary["label"][split_rows(store, "train")]
+
+
+@pytest.mark.parametrize(("count", "tests"), [(3, 1), (5, 1), (9, 2)])
+def test_a_small_class_trains_on_most_of_its_shapes(count, tests):
+    hashes = np.array([f"ff{number:010x}" for number in range(count)], "S")  # Each proposes the test split.
+    prints = PRINTS[:count]
+    chosen = choose_splits(np.full(count, NONE), np.zeros(count, int), hashes, prints, np.ones(count, bool))
+    assert sorted(chosen) == [TRAIN] * (count - tests) + [TEST] * tests

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from pgitool.geometry.fingerprint import AREA, MOMENTS, POWERS, SIZE, views_of
-from pgitool.geometry.neighbours import tree_of
+from pgitool.geometry.neighbours import components, tree_of
 
 TOLERANCE = 4e-4  # of a moment; coordinates of four digits stay within it
 AREA_WEIGHT = 0.25  # rounding moves the area more than it does the moments
@@ -121,7 +121,7 @@ def _linked(features: np.ndarray, tolerance: float) -> np.ndarray:
     )
     others = np.concatenate([rows.astype(np.int32) for _, rows in found])
     these, nth = np.nonzero(others < len(features))
-    return _components(len(features), these, others[these, nth])
+    return components(len(features), these, others[these, nth])
 
 
 def _batches(rows: np.ndarray) -> list[np.ndarray]:
@@ -137,12 +137,4 @@ def _of_shapes(groups: np.ndarray, shape: np.ndarray, files: np.ndarray) -> np.n
 def _join(*keys: np.ndarray) -> np.ndarray:
     """The smallest groups in which members that share any one key are together."""
     firsts = [first[place] for _, first, place in (np.unique(key, True, True) for key in keys)]
-    return _components(len(keys[0]), np.tile(np.arange(len(keys[0])), len(keys)), np.concatenate(firsts))
-
-
-def _components(count: int, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(these), bool), (these, those)), (count, count))
-    return connected_components(links, directed=False)[1].astype(np.int64)
+    return components(len(keys[0]), np.tile(np.arange(len(keys[0])), len(keys)), np.concatenate(firsts))

@@ -25,3 +25,12 @@ def nearest_other(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distance, row = nearest(points, points, 2)
     # A point with an exact twin may come second in its own list.
     return distance[:, 1], np.where(row[:, 1] == np.arange(len(points)), row[:, 0], row[:, 1])
+
+
+def components(count: int, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    """For each of `count` nodes its connected piece, given links from `these` to `those`."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(these), bool), (these, those)), (count, count))
+    return connected_components(links, directed=False)[1].astype(np.int64)

@@ -14,7 +14,7 @@ import numpy as np
 from pgitool.errors import ShapeError
 from pgitool.geometry.frames import bounds, unit_planes
 from pgitool.geometry.jit import inner, kernel
-from pgitool.geometry.neighbours import nearest
+from pgitool.geometry.neighbours import components, nearest
 from pgitool.geometry.vectors import Vector, minus, moved, put, row, squared_distance
 
 FEWEST_POINTS = 16  # a smaller cloud shows no surface
@@ -137,12 +137,9 @@ def _in_long_piece(sites: np.ndarray) -> np.ndarray:
     """Whether short steps join each site to many that reach far, as on a rough wall or a hedge. In radii."""
     if len(sites) < OBJECT / 2:
         return np.zeros(len(sites), bool)
-    from scipy.sparse import coo_array, csgraph
-
     distance, near = nearest(sites, sites, PLANE)
     linked = distance < POINT_GAP
-    links = coo_array((linked[linked], (np.nonzero(linked)[0], near[linked])), shape=(len(sites),) * 2)
-    _, piece = csgraph.connected_components(links, directed=False)
+    piece = components(len(sites), np.nonzero(linked)[0], near[linked])
     _, firsts, sizes = np.unique(piece, return_index=True, return_counts=True)
     long = np.bincount(piece, np.linalg.norm(sites - sites[firsts[piece]], axis=1) > 1) > 0
     return (long & (sizes >= OBJECT / 2))[piece]

@@ -17,6 +17,7 @@ from pgitool.store.store import Store
 
 GIVEN = -1  # in `split_round`
 HASH_DIGITS = 20  # enough to tell files apart, in a quarter of the memory
+TEST_SHARE = 0.2
 FEWEST_TO_TEST = 3  # files of a class
 FEWEST_TO_VALIDATE = 10  # distinct shapes of a class; a smaller one trains on its share for validation
 
@@ -24,7 +25,7 @@ FEWEST_TO_VALIDATE = 10  # distinct shapes of a class; a smaller one trains on i
 def split_by_content(content: str) -> int:
     """The split that a file's hash proposes."""
     share = int(content[:12], 16) / 16**12
-    return TRAIN if share < 0.7 else VAL if share < 0.8 else TEST
+    return TRAIN if share < 0.7 else VAL if share < 1 - TEST_SHARE else TEST
 
 
 def filing(
@@ -106,6 +107,9 @@ def choose_splits(
         own = np.unique(groups[rows])
         if len(own) < FEWEST_TO_VALIDATE:
             splits[own[free[own] & (splits[own] == VAL)]] = TRAIN
+            tests = own[splits[own] == TEST]  # chance alone could leave five shapes with one to train on
+            surplus = max(len(tests) - max(round(TEST_SHARE * len(own)), 1), 0)
+            splits[tests[free[tests]][:surplus]] = TRAIN
     for rows in classes:
         own = groups[rows]  # by hash, so those nearest to training come first
         for split, order in (TRAIN, own), (TEST, own[::-1]):
