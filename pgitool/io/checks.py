@@ -46,7 +46,9 @@ def make_mesh(
         corners.reshape(-1, 3) if sizes is None or all_triangles else triangulate(vertices, corners, sizes)
     )
     if not _has_area(vertices, faces):
-        raise ShapeError("no face has any area, so there is no surface; export it again as a mesh or points")
+        raise ShapeError(
+            "no face has any area, so there is no surface", "export it again as a mesh or points"
+        )
     listed = None if sizes is None or all_triangles else Listed(polygon_of_triangles(sizes), len(sizes))
     colors, face_colors = color_bytes(colors), color_bytes(face_colors)
     if colors is not None and face_colors is not None:
@@ -85,9 +87,9 @@ def make_cloud(
 
 def check_extent(points: np.ndarray) -> None:
     if not len(points):
-        raise ShapeError("holds no finite points; export it again")
+        raise ShapeError("holds no finite points", "export it again")
     if points[0].tolist() == points[-1].tolist() and (points == points[0]).all():
-        raise ShapeError(f"all {len(points):,} points are the same point; export it again")
+        raise ShapeError(f"all {len(points):,} points are the same point", "export it again")
 
 
 def _detached(fields: Fields | None) -> Fields:

@@ -17,9 +17,9 @@ MAX_COORDINATE = 1e60  # Squared areas must not overflow float64.
 def check_limit(count: int, limit: int, what: str) -> None:
     """Refuse a count, declared or real, before anything of that size is allocated."""
     if count < 0:
-        raise ShapeError(f"declares {count:,} {what}; export it again")
+        raise ShapeError(f"declares {count:,} {what}", "export it again")
     if count > limit:
         raise ShapeError(
-            f"{count:,} {what} are more than the limit of {limit:,}; "
-            "if that count is right, split or thin the file, otherwise export it again"
+            f"{count:,} {what} are more than the limit of {limit:,}",
+            "if that count is right, split or thin the file, otherwise export it again",
         )

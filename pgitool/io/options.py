@@ -19,7 +19,9 @@ class ReadOptions:
             names = self.columns.split(",") if isinstance(self.columns, str) else self.columns
             object.__setattr__(self, "columns", tuple(name.strip() for name in names))
             if len(names) < 3:
-                raise PgiError(f"--columns needs at least x, y and z, not {','.join(names)!r}; add the rest")
+                raise PgiError(
+                    f"--columns needs at least x, y and z, not {','.join(names)!r}", "add the rest"
+                )
         if self.parts is not None:
             object.__setattr__(self, "parts", str(self.parts))
 

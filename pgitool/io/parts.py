@@ -150,20 +150,17 @@ def _is_name(line: str) -> bool:
 
 
 def _numbers(line: str) -> np.ndarray:
-    try:
-        numbers = np.array(line.replace(",", " ").split(), np.float64)
-        if np.isfinite(numbers).all() and (numbers == np.floor(numbers)).all():
-            return numbers
-    except ValueError:
-        pass
-    raise ShapeError(f"has the line {line[:40]!r}; write whole numbers, or names")
+    numbers = scan(line.replace(",", " ").replace("\N{NO-BREAK SPACE}", " ").encode(), 0).values
+    if np.isfinite(numbers).all() and (numbers == np.floor(numbers)).all():
+        return numbers
+    raise ShapeError(f"has the line {line[:40]!r}", "write whole numbers, or names")
 
 
 def _one_each(words: list[str]) -> Labels:
     distinct, values = np.unique(np.array(words, np.dtypes.StringDType()), return_inverse=True)
     check_limit(len(distinct), MAX_PARTS, "different labels")
     if len(distinct) == len(words) > _FEW:
-        raise ShapeError("has no two lines alike; write one label a line, and nothing else")
+        raise ShapeError("has no two lines alike", "write one label a line, and nothing else")
     names = [_canonical(word) for word in distinct.tolist()]
     kept = sorted({name for name in names if name is not None})
     return Labels(np.array([-1 if name is None else kept.index(name) for name in names])[values], kept)
@@ -174,7 +171,7 @@ def _canonical(word: str) -> str | None:
     if _is_name(word):
         return word
     if len(numbers := _numbers(word)) != 1:
-        raise ShapeError(f"has the line {word[:40]!r}; write one label a line")
+        raise ShapeError(f"has the line {word[:40]!r}", "write one label a line")
     return None if numbers[0] < 0 else str(int(numbers[0]))
 
 
@@ -190,18 +187,18 @@ def _named_lists(lines: list[str], count: int, what: str) -> Labels:
             part = names.index(line)
             continue
         if part is None:
-            raise ShapeError("starts with numbers; write a part's name, then its faces on the next line")
+            raise ShapeError("starts with numbers", "write a part's name, then its faces on the next line")
         numbers = _numbers(line)
         if len(wrong := numbers[(numbers < 1) | (numbers > count)]):
             raise ShapeError(
-                f"names number {wrong[0]:.0f}, but its shape has {what} 1 to {count:,}; label it again"
+                f"names number {wrong[0]:.0f}, but its shape has {what} 1 to {count:,}", "label it again"
             )
         rows = numbers.astype(np.int64) - 1
         if len(twice := rows[values[rows] >= 0]):
-            raise ShapeError(f"puts number {twice[0] + 1} in two parts, or on two lines; keep one")
+            raise ShapeError(f"puts number {twice[0] + 1} in two parts, or on two lines", "keep one")
         values[rows] = part
     if (values < 0).all():
-        raise ShapeError(f"labels none of its shape's {count:,} {what}; label it again, or remove the file")
+        raise ShapeError(f"labels none of its shape's {count:,} {what}", "label it again, or remove the file")
     return Labels(values, names)
 
 

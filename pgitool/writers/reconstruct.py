@@ -22,10 +22,12 @@ def require_meshlab() -> ModuleType:
         import pymeshlab
     except ImportError as error:
         raise PgiError(
-            f"--mesh needs pymeshlab ({error}); run `pip install pymeshlab` and install libGL"
+            f"--mesh needs pymeshlab ({error})", "run `pip install pymeshlab` and install libGL"
         ) from error
     if not hasattr(pymeshlab.MeshSet, "generate_surface_reconstruction_screened_poisson"):
-        raise PgiError("pymeshlab could not load its filters; on Debian run `apt install libgl1 libopengl0`")
+        raise PgiError(
+            "pymeshlab could not load its filters", "on Debian run `apt install libgl1 libopengl0`"
+        )
     return pymeshlab
 
 
@@ -56,4 +58,4 @@ def write_poisson_surface(path: Path, cloud: Cloud, replace_if: ReplaceIf = None
             with open_whole(path, replace_if) as output:
                 output.write(file.read_bytes())
     except meshlab.PyMeshLabException as error:
-        raise PgiError(f"{path}: pymeshlab found no surface ({error}); drop --mesh") from error
+        raise PgiError(f"{path}: pymeshlab found no surface ({error})", "drop --mesh") from error

@@ -32,7 +32,7 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
 
 def every_point(data: bytes) -> Cloud:
     if not data.startswith(b"LASF"):
-        raise ShapeError("does not start with 'LASF'; export it again as LAS, or correct its extension")
+        raise ShapeError("does not start with 'LASF'", "export it again as LAS, or correct its extension")
     with decoding("LAS"), np.errstate(invalid="ignore", over="ignore"):
         start, records = struct.unpack_from("<II", data, 96)
         if start > len(data) or records * _RECORD_HEADER > start:
@@ -68,7 +68,7 @@ def _check_size(data: bytes, header: laspy.LasHeader) -> None:
     count, start = header.point_count, header.offset_to_point_data
     check_limit(count, MAX_POINTS, "points")
     if not count:
-        raise ShapeError("declares no points; export it again")
+        raise ShapeError("declares no points", "export it again")
     if not header.are_points_compressed:
         check_complete((len(data) - start) // header.point_format.size, count, "points")
         return

@@ -45,7 +45,7 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
         first = npy.read_magic(stream) == (1, 0)
         shape, fortran, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)
     if dtype.hasobject:
-        raise ShapeError("holds pickled Python objects, which are never loaded; save a plain numeric array")
+        raise ShapeError("holds pickled Python objects, which are never loaded", "save a plain numeric array")
     if not dtype.itemsize or min(shape, default=0) < 0:
         raise damaged("has a damaged header")
     return shape, fortran, dtype

@@ -25,7 +25,9 @@ _HEADER = re.compile(
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     header = _HEADER.match(data, text_start(data))
     if header and (header["unsupported"] or header["binary"]):
-        raise ShapeError("is binary or not three-dimensional OFF, which is not read; export it as plain OFF")
+        raise ShapeError(
+            "is binary or not three-dimensional OFF, which is not read", "export it as plain OFF"
+        )
     if not header or not header["faces"]:
         raise damaged("does not start with OFF and the numbers of vertices and faces")
     vertex_count, face_count = int(header["vertices"]), int(header["faces"])

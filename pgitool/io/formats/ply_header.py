@@ -38,7 +38,7 @@ class Header(NamedTuple):
 
 def parse_header(data: bytes) -> Header:
     if not _START.match(data):
-        raise ShapeError("does not start with 'ply'; export it again as PLY, or correct its extension")
+        raise ShapeError("does not start with 'ply'", "export it again as PLY, or correct its extension")
     end = _END.search(data, 0, MAX_HEADER_BYTES)
     if not end:
         raise cut_off("its header has no end_header line")

@@ -66,8 +66,8 @@ def find_layout(data: bytes) -> Layout:
 
     if layout.dialect is _DIALECTS[b",", b","] and not re.search(rb'"[-+]?(0,|\d+,(?!\d{3}")|\d{4,},)', data):
         raise ShapeError(
-            f"{describe_line(data, start)} has commas that may mark decimals or thousands; "
-            "save it with decimal points and no thousands separators"
+            f"{describe_line(data, start)} has commas that may mark decimals or thousands",
+            "save it with decimal points and no thousands separators",
         )
     lines = above[:-1] if declared is not None else above
     if layout.names or not lines:
@@ -114,7 +114,7 @@ def _first_row(data: bytes) -> tuple[int, list[bytes]]:
                         f"{describe_line(data, match.start())} does not have three numbers x, y and z"
                     )
         above.append(line)
-    raise ShapeError("has no line of three numbers x, y and z; export it with one point per line")
+    raise ShapeError("has no line of three numbers x, y and z", "export it with one point per line")
 
 
 def _numbers_its_columns(fields: list[bytes], following: bytes) -> bool:
