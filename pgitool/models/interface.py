@@ -77,7 +77,8 @@ def parameter_options(network: nn.Module) -> dict[nn.Parameter, tuple[bool, floa
         for weight in network.parameters()
     }
     for group in groups_of(network):
-        for weight in [group["params"]] if isinstance(group["params"], Tensor) else group["params"]:
+        weights: Any = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
+        for weight in weights:
             muon, lr_scale = options[weight]
             options[weight] = group.get("muon", muon) and weight.ndim > 1, group.get("lr_scale", lr_scale)
     return options

@@ -227,3 +227,8 @@ def test_a_column_of_splits_in_a_private_code_is_refused(source, heading):
 def test_a_longer_name_with_a_split_s_word_stays_a_class(source, classes):
     listing = discover(source({}, [f"{name}/a.off" for name in classes]))
     assert {(entry.label, entry.split) for entry in listing.entries} == {(name, None) for name in classes}
+
+
+def test_a_model_of_a_train_in_another_format_is_no_list(source):
+    folder = source({"train.dxf": "0\nSECTION\n2\nENTITIES\n"}, ["bed/0.off", "bed/1.off", "tv/2.off"])
+    assert set(splits(folder).values()) == {None}

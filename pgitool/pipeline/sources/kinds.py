@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pgitool.errors import ShapeError
 from pgitool.io.columns import POINT_LINE, names_positions
-from pgitool.io.files import file_bytes, without_gz
+from pgitool.io.files import file_bytes, is_file, without_gz
 from pgitool.io.formats import find_format, suffix_of
 from pgitool.io.problems import impostor
 from pgitool.io.unicode import as_utf8
-from pgitool.pipeline.sources.splits import split_named
+from pgitool.pipeline.sources.splits import TEST, TRAIN, VAL, split_named
 from pgitool.pipeline.sources.tables import cells_of, header_of, is_shape_name
 
 LIST_OR_NOTES = "list or notes"
@@ -73,14 +73,25 @@ def file_kind(folder: Path, name: str) -> str | None:
 
 
 def _is_odd_list(path: Path) -> bool:
-    """Whether a file such as `train.flist` or `split.test` is text that is named as a split list."""
+    """Whether a file such as `train.flist` or `split.test` is a split list, as a toy's `train.dxf` is not."""
     stem, _, ending = path.name.lower().rpartition(".")
-    if not (split_named(stem) or split_named(ending) or stem in ("split", "splits")) or ending in _CODE:
+    declared = stem in ("split", "splits")
+    if not (declared or split_named(stem) or split_named(ending)) or ending in _CODE:
         return False
     try:
-        return b"\0" not in text_head(path)
+        head = text_head(path)
     except (OSError, ShapeError):
         return False
+    named = [any(map(is_shape_name, line.split())) for line in head.decode(errors="replace").splitlines()]
+    return b"\0" not in head and bool(declared or split_by_partner(path) or 2 * sum(named) > len(named))
+
+
+def split_by_partner(path: Path) -> str | None:
+    """`shapenettest.txt` is about a split if there is a `shapenettrain.txt`, unlike `latest.txt`."""
+    for split, partner in (TRAIN, TEST), (TEST, TRAIN), (VAL, TRAIN):
+        if split in path.name and is_file(path.with_name(path.name.replace(split, partner))):
+            return split
+    return None
 
 
 def text_head(path: Path) -> bytes:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pgitool.errors import PgiError, ShapeError
-from pgitool.io.files import is_file, list_folder
+from pgitool.io.files import list_folder
 from pgitool.io.formats import suffix_of
 from pgitool.io.problems import blaming
-from pgitool.pipeline.sources.kinds import LISTS, UNREAD_LISTS, file_kind, text_head
+from pgitool.pipeline.sources.kinds import LISTS, UNREAD_LISTS, file_kind, split_by_partner, text_head
 from pgitool.pipeline.sources.list_files import MOST_HINTS, Rows, Table, read_tables
 from pgitool.pipeline.sources.listing import Listing
 from pgitool.pipeline.sources.names import Fit, without_extension
@@ -112,7 +112,7 @@ def _list_file(path: Path, name: str, scope: str, between: list[str]) -> Iterato
     words = words_of(stem)
     if not _NOT_LISTS.isdisjoint(words) or re.search(r"id2\w+$", stem):
         return
-    split = split_mentioned(stem) or split_named(suffix_of(name)) or _by_partner(path)
+    split = split_mentioned(stem) or split_named(suffix_of(name)) or split_by_partner(path)
     if split is None and _in_list_folder(between):
         split = next(filter(None, map(split_mentioned, reversed(between))), None)
     declared = any("split" in word for word in words) or {TRAIN, TEST} <= set(words)
@@ -120,14 +120,6 @@ def _list_file(path: Path, name: str, scope: str, between: list[str]) -> Iterato
         declared |= split is not None
     if declared or _mentions_splits(path):
         yield ListFile(path, name, scope, split, declared, (without_split(stem), *between))
-
-
-def _by_partner(path: Path) -> str | None:
-    """`shapenettest.txt` lists a split if there is a `shapenettrain.txt`, unlike `latest.txt`."""
-    for split, partner in (TRAIN, TEST), (TEST, TRAIN), (VAL, TRAIN):
-        if split in path.name and is_file(path.with_name(path.name.replace(split, partner))):
-            return split
-    return None
 
 
 def _mentions_splits(path: Path) -> bool:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -142,11 +143,10 @@ def _converted(network: nn.Module, examples: dict[str, Tensor]) -> Any:
 
 def _distances(x1: Any, x2: Any, p: float, compute_mode: int | None = None) -> Any:
     """`torch.cdist`, which the exporter knows only for over 25 points."""
-    from onnxscript import opset18 as op
-
+    op: Any = import_module("onnxscript").opset18
     if p not in (1, 2):
         raise NotImplementedError(f"cdist with p={p}")
-    norm: Any = op.ReduceL1 if p == 1 else op.ReduceL2
+    norm = op.ReduceL1 if p == 1 else op.ReduceL2
     return norm(op.Sub(op.Unsqueeze(x1, [-2]), op.Unsqueeze(x2, [-3])), [-1], keepdims=0)
 
 
