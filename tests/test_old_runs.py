@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from toys import ROOT
+from toys import ROOT, interrupting
 
 import pgitool
 from pgitool.tasks.seg.data import part_dataset, rows_with_parts
@@ -41,3 +41,18 @@ def test_a_version_1_store_keeps_its_rows_and_splits(released):
     assert pgitool.verify("parts.zarr") == []
     for name, values in pgitool.open_store("parts.zarr").read(["split", "xyz"]).items():
         np.testing.assert_array_equal(values, before[name])
+
+
+def test_pretraining_of_version_1_resumes_without_its_validation_shapes(store):
+    """That version held out one of a class's six training shapes, and recorded no `val`."""
+    from pgitool.tasks.paranet import Pretraining
+    from pgitool.training.settings import Options
+    from pgitool.training.trainer import train
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Pretraining, Options(store=store, model="pointnet", epochs=1, val=0.1, progress=interrupting))
+    file = store.with_name("runs") / "paranet-001/run.json"
+    record = json.loads(file.read_text())
+    del record["settings"]["val"]
+    file.write_text(json.dumps(record))
+    assert len(pgitool.train_paranet(store, resume=True).trained_on) == 15
