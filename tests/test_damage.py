@@ -1,4 +1,4 @@
-"""Whatever happens to a store or its writer, readers refuse it and the same command mends it."""
+"""Whatever happens to a store or its writer, readers refuse it and the same command fixes it."""
 
 import errno
 import itertools

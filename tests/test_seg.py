@@ -82,7 +82,7 @@ def test_part_labels_follow_the_files_own_faces_and_points(files, expected):
         ("a.seg", "1\n2\n", "2 labels, but its shape has 3 faces and 10 vertices"),
         ("a.seg", "1\n2.5\n1\n", "whole numbers"),
         ("a.seg", "", "empty"),
-        ("a.seg", "0.0 1.0\n1.0 1.0\n2.0 0.0\n", "one label a line"),
+        ("a.seg", "0.0 1.0\n1.0 1.0\n2.0 0.0\n", "one label per line"),
         ("a_labels.txt", "leg\n1-3\n", "whole numbers"),
         ("a_labels.txt", "leg\n0 1\n", "faces 1 to 3"),
         ("a_labels.txt", "leg\n1 2\nseat\n2\n", "two parts"),

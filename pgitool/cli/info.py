@@ -128,6 +128,6 @@ def verify(store: str | None, as_json: bool) -> None:
         if not problems:
             say("The store is whole.")
     if problems:
-        for mend in dict.fromkeys(problem.mend for problem in problems):
-            tell(f"To mend it, {mend}")
+        for fix in dict.fromkeys(problem.mend for problem in problems):
+            tell(f"To fix it, {fix}")
         raise click.exceptions.Exit(1)

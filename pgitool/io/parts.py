@@ -160,7 +160,7 @@ def _one_each(words: list[str]) -> Labels:
     distinct, values = np.unique(np.array(words, np.dtypes.StringDType()), return_inverse=True)
     check_limit(len(distinct), MAX_PARTS, "different labels")
     if len(distinct) == len(words) > _FEW:
-        raise ShapeError("has no two lines alike", "write one label a line, and nothing else")
+        raise ShapeError("has no two lines alike", "write one label per line, and nothing else")
     names = [_canonical(word) for word in distinct.tolist()]
     kept = sorted({name for name in names if name is not None})
     return Labels(np.array([-1 if name is None else kept.index(name) for name in names])[values], kept)
@@ -171,7 +171,7 @@ def _canonical(word: str) -> str | None:
     if _is_name(word):
         return word
     if len(numbers := _numbers(word)) != 1:
-        raise ShapeError(f"has the line {word[:40]!r}", "write one label a line")
+        raise ShapeError(f"has the line {word[:40]!r}", "write one label per line")
     return None if numbers[0] < 0 else str(int(numbers[0]))
 
 
