@@ -8,6 +8,8 @@ from numbers import Integral
 from pgitool.errors import PgiError
 
 METHODS = ("poisson", "fps", "random")
+POSES = ("auto", "upright", "any")
+SIZES = ("auto", "yes", "no")
 AXES = ("x", "y", "z")
 SPLITS = ("train", "val", "test")
 BLOCKS = ("auto", "yes", "no")

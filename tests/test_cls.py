@@ -220,7 +220,7 @@ def test_a_file_saved_again_does_not_leak_into_the_test_split():
     for path in Path("m").rglob("*.off"):
         mesh = pgitool.read_shape(path)
         write_mesh(path, pgitool.Mesh(mesh.vertices * 2 + 0.1, mesh.faces[::-1]))
-    assert len(names("test") & trained) == pgitool.eval_cls()["left_out"] > 0
+    assert len(names("test") & trained) == pgitool.eval_cls()["left_out"] == 0
     (run.folder / "trained-as.txt").write_text("")
     with pytest.raises(PgiError, match="damaged"):
         pgitool.eval_cls()

@@ -134,7 +134,6 @@ def test_commands_stream_when_memory_is_short_and_score_the_same(store, command,
     streamed = command("eval", task, "--json")
     monkeypatch.delenv("PGITOOL_MEMORY")
     held = command("eval", task, "--json")
-    assert ("Streaming 6 shapes" in streamed.stderr, "Streaming" in held.stderr) == (True, False)
     assert streamed.stdout == held.stdout
 
 

@@ -15,9 +15,11 @@ from pgitool.cli.output import (
     progress,
     say,
 )
-from pgitool.report import item_name
+from pgitool.report import item_name, log
+from pgitool.settings import POSES, SIZES
 
 METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
+SUSPECTS = 20  # listed, at most
 
 
 @click.command()
@@ -26,6 +28,12 @@ METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 @options.pgi
 @options.batch
 @options.val
+@click.option(
+    "--pose",
+    type=click.Choice(POSES),
+    help="upright: shapes always come posed as in training; any: they have no common up.  [default: auto]",
+)
+@click.option("--size", type=click.Choice(SIZES), help="Tell classes by size as well.  [default: auto]")
 @click.option("--joint", is_flag=True, help="Train ParaNet's unfolding network with the classifier.")
 @options.training
 def train_cls(store: str | None, as_json: bool, **rest: Any) -> None:
@@ -48,6 +56,7 @@ def train_cls(store: str | None, as_json: bool, **rest: Any) -> None:
 @options.run
 @options.own_model
 @options.metrics(METRICS)
+@click.option("--variations", is_flag=True, help="Also score the shapes turned, one-sided, noisy and sparse.")
 @options.computing
 def eval_cls(store: str | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
     """Score a classifier on a store's test shapes.
@@ -69,11 +78,31 @@ def eval_cls(store: str | None, metrics: list[str], as_json: bool, **rest: Any) 
     if result["confused"]:
         say("")
         print_table(["class", "taken for", "shapes"], [list(p.values()) for p in result["confused"]], 2)
+    if suspects := result["mislabelled"]:
+        say("")
+        rows = [[item_name(s["file"], s["item"]), s["label"], s["likelier"]] for s in suspects[:SUSPECTS]]
+        print_table(["likely mislabelled training shape", "label", "looks like"], rows, 3)
+        if len(suspects) > SUSPECTS:
+            say(f"and {len(suspects) - SUSPECTS} more; --json lists all")
+    if result["variations"]:
+        say("")
+        rows = [
+            [
+                name,
+                f"{row['accuracy']:.1%}",
+                f"{row['class_accuracy']:.1%}",
+                f"{row['calibration_error']:.3f}",
+                f"{row['unknown']:.1%}",
+            ]
+            for name, row in result["variations"].items()
+        ]
+        print_table(["variation", "accuracy", "class mean", "calibration error", "unknown"], rows)
     say("")
     if result["confusion"]:
         say(f"Confusion matrix: {' and '.join(result['confusion'].values())}")
     if result["variant"]:
         say(f"A variant: {result['variant']}")
+    say(f"Calibration error {result['calibration_error']:.3f}; {result['unknown']:.1%} of shapes unknown")
     print_scores(result, {name: METRICS[name] for name in metrics})
 
 
@@ -94,5 +123,16 @@ def predict_cls(files: tuple[Path, ...], as_json: bool, **rest: Any) -> None:
 
     predictions = predict_cls(files, progress=progress, **rest)
     labelled = [prediction for prediction in predictions if not prediction.error]
-    rows = [[item_name(p.file, p.item), p.label, f"{max(p.probabilities.values()):.0%}"] for p in labelled]
+    rows = []
+    for found in labelled:
+        name, label = item_name(found.file, found.item), found.label
+        rows.append(
+            [
+                name,
+                f"unknown (nearest: {label})" if found.unknown else label,
+                f"{max(found.probabilities.values()):.0%}",
+            ]
+        )
+        if found.warning:
+            log.warning("%s: %s", name, found.warning)
     print_predictions(predictions, ["file", "class", "probability"], rows, 2, as_json)

@@ -28,12 +28,11 @@ class Augmentation:
     mirror: bool = False  # x and y, each half of the time
     rearrange: bool = True  # flip and transpose the image, which moves no point
     turn: float = 0.0  # share of the shapes that are rotated, about any axis by any angle
-    bare: float = (
-        0.0  # share of the shapes that lose their normals, so that a network serves plain clouds too
-    )
+    bare: float = 0.0  # share of the shapes that lose their normals, so that plain clouds are served too
     jitter: float = 0.0  # standard deviation of the noise on each point
     dropout: float = 0.0  # share of a shape's points, at most, that become copies of its first
     warp: float = 0.0  # typical height of each of the long waves that bend a shape; normals are not bent
+    heading: float = 0.0  # share of the shapes that are rotated about z, by any angle
 
     def __post_init__(self) -> None:
         if not self.scale > 0:
@@ -46,24 +45,26 @@ class Augmentation:
             scale[:, :2] = scale[:, :2].copysign(sign[:, :2])
         if self.rearrange and images.shape[3] > 1:  # a column of points has its real ones first
             images = rearranged(images)
-        if self.turn:
-            images = self._turn(images)
         xyz = self._disturb(images[:, :3]) if self.jitter or self.dropout else images[:, :3]
         if self.warp:
             xyz = self._bend(xyz)
         xyz = (xyz * scale).add_(shift * self.shift).contiguous()
-        if images.shape[1] == 3:
-            return xyz
-        kept = torch.rand(len(images), 1, 1, 1, device=images.device) >= self.bare
-        return torch.cat([xyz, F.normalize(images[:, 3:] / scale) * kept], dim=1)
+        if images.shape[1] > 3:
+            kept = torch.rand(len(images), 1, 1, 1, device=images.device) >= self.bare
+            xyz = torch.cat([xyz, F.normalize(images[:, 3:] / scale) * kept], dim=1)
+        return self._turn(xyz) if self.turn or self.heading else xyz  # last, so that right angles stay
 
     def _turn(self, images: torch.Tensor) -> torch.Tensor:
         batch, device = len(images), images.device
         q, r = torch.linalg.qr(torch.randn(batch, 3, 3, device=device))
         turns = q * r.diagonal(dim1=1, dim2=2).sign()[:, None]  # uniform among rotations and reflections
         turns = turns * turns.det()[:, None, None]
-        chosen = torch.rand(batch, 1, 1, device=device) < self.turn
-        turns = torch.where(chosen, turns, torch.eye(3, device=device))
+        angles, for_heading, for_turn = torch.rand(3, batch, device=device)
+        angles = math.tau * angles * (for_heading < self.heading)
+        headings = torch.eye(3, device=device).repeat(batch, 1, 1)
+        headings[:, 0, 0] = headings[:, 1, 1] = angles.cos()
+        headings[:, 1, 0], headings[:, 0, 1] = angles.sin(), -angles.sin()
+        turns = torch.where((for_turn < self.turn)[:, None, None], turns, headings)
         return (turns[:, None] @ images.reshape(batch, images.shape[1] // 3, 3, -1)).view(images.shape)
 
     def _bend(self, xyz: torch.Tensor) -> torch.Tensor:

@@ -25,7 +25,7 @@ SHARDS_A_READER = 16  # in the buffer; a reader takes the memory of about seven
 
 def hold_or_stream(inputs: Inputs, rows: np.ndarray, training: bool = False) -> Shapes:
     """`rows` in memory if they fit comfortably, and else as a stream. With `training`, all ranks call it."""
-    memory, needed = _own_memory(), len(rows) * row_bytes(inputs)
+    memory, needed = own_memory(), len(rows) * row_bytes(inputs)
     if training:  # ranks must choose alike, as the two ways share the shapes out differently
         memory = min(gather(memory))
     if needed <= HELD_SHARE * memory:
@@ -38,7 +38,7 @@ def hold_or_stream(inputs: Inputs, rows: np.ndarray, training: bool = False) -> 
     return stream
 
 
-def _own_memory() -> int:
+def own_memory() -> int:
     return memory_limit() // on_this_machine()
 
 
@@ -178,7 +178,7 @@ class PgiStream(torch.utils.data.IterableDataset[Batch]):
         store = open_store(store)
         self.pgi, self.classes, self.parts = store.choose_encoding(pgi), store.classes, store.header["parts"]
         self.batch, self.shuffle, self.seed = batch, shuffle, seed
-        buffer_bytes = _default_buffer(_own_memory()) if buffer_bytes is None else buffer_bytes
+        buffer_bytes = _default_buffer(own_memory()) if buffer_bytes is None else buffer_bytes
         self._shapes = ShapeStream(images_of(store, self.pgi, augment, normals, parts), split, buffer_bytes)
         self._steps = self._shapes.steps(batch, self._ranks)
         # Each worker's next epoch. Workers are copies, new or lasting, so they count in shared memory.

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from torch import Tensor, jit, nn
+from torch import jit, nn
 
 from pgitool.errors import PgiError
 from pgitool.models.interface import has_method, logits_only
@@ -46,7 +46,6 @@ class Model:
     batch: int | None = None
     steps: int | None = None  # per epoch, where the task draws its examples without end
     points: int | None = None  # of each shape's, taken for a training step
-    pixels: Callable[[Tensor], Tensor] | None = None  # picks those it looks at, before augmentation
     muon: bool = True
     code: str | None = None  # a hash of the file that defines a network from outside
 

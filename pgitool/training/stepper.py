@@ -26,6 +26,7 @@ class Stepper:
     def __init__(self, task: Task, device: torch.device) -> None:
         self.network, self.schedule, self.device = task.network.to(device), task.settings.schedule, device
         self.loss = task.loss if ranks.current().size == 1 else shared_loss(self.network, task.loss, device)
+        self.state = task.state
         self.bf16 = self.schedule.bf16 and has_bf16(device)
         self.replayed = (
             device.type == "cuda" and getattr(self.network, "replayable", False) and not ranks.grouped()
@@ -79,6 +80,7 @@ class Stepper:
 
     def save(self, file: Path, epochs: int) -> None:
         tensors = {f"model/{name}": value for name, value in state_of(self.network).items()}
+        tensors |= {f"task/{name}": value for name, value in self.state.items()}
         for number, optimiser in enumerate(self.optimisers):
             for weight, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{number}/{weight}/{name}": value for name, value in state.items()}
@@ -91,6 +93,7 @@ class Stepper:
             k.removeprefix("model/"): v for k, v in tensors.items() if k.startswith("model/")
         }
         checkpoint.load_into(self.network)
+        self.state |= {k.removeprefix("task/"): v for k, v in tensors.items() if k.startswith("task/")}
         for number, optimiser in enumerate(self.optimisers):
             saved = optimiser.state_dict()
             weights = [weight for group in optimiser.param_groups for weight in group["params"]]

@@ -18,6 +18,7 @@ from pgitool.training.settings import Settings
 from pgitool.weights.files import Weights
 
 S = TypeVar("S", bound=Settings)
+FITTED = "fitted/"  # starts the names of the tensors of `Task.finish` in a file of weights
 
 
 class Task(ABC, Generic[S]):
@@ -33,6 +34,7 @@ class Task(ABC, Generic[S]):
     def __init__(self, store: Store, settings: S, model: Model, start: Weights | None, options: Any) -> None:
         """`start` is what `resolve` gave, or a resumed run kept."""
         self.store, self.settings = store, settings
+        self.state: dict[str, Tensor] = {}  # saved with each checkpoint
         torch.manual_seed(settings.seed)
         self.network: Any = self.build(settings, model)
         self.prepare(model, start, options)
@@ -71,6 +73,13 @@ class Task(ABC, Generic[S]):
     @abstractmethod
     def validate(self) -> dict[str, float]:
         """Metrics on the validation shapes. They are recorded; the weights kept are always the last."""
+
+    def after_epoch(self, epoch: int) -> None:
+        """Called on every rank, in evaluation mode. What it must remember goes into `state`."""
+
+    def finish(self) -> dict[str, Tensor]:
+        """Fit what needs the trained network. The first rank calls it; `Trained.fitted` has the result."""
+        return {}
 
 
 def own_network(model: Model, outputs: int) -> nn.Module:

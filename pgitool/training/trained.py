@@ -21,7 +21,7 @@ from pgitool.store.store import Store
 from pgitool.training import leaks
 from pgitool.training.runs import ENCODER_FILE, Run, finished_run, task_of
 from pgitool.training.settings import Settings
-from pgitool.training.task import S, Task
+from pgitool.training.task import FITTED, S, Task
 from pgitool.weights.files import Weights
 
 RunLike = str | os.PathLike[str] | None
@@ -48,6 +48,8 @@ class Trained(Generic[S]):
         )
         with torch.random.fork_rng([]):  # the weights that it draws are replaced, so the caller's draws go on
             network = self.task.build(self.settings, self.model)
+        tensors = self.weights.tensors
+        self.fitted = {k.removeprefix(FITTED): tensors.pop(k) for k in list(tensors) if k.startswith(FITTED)}
         self.weights.load_into(network)
         self.device = pick_device(device)
         self.network: Any = network.to(self.device).eval()

@@ -26,7 +26,7 @@ from pgitool.training.ranks import together
 from pgitool.training.runs import Run, start_run, unfinished_runs
 from pgitool.training.settings import Options
 from pgitool.training.stepper import Stepper, state_of
-from pgitool.training.task import Task
+from pgitool.training.task import FITTED, Task
 from pgitool.training.trained import require_encoding
 from pgitool.weights.files import Weights, save_tensors
 
@@ -70,7 +70,7 @@ def _started(kind: type[Task], store: Store, options: Options) -> tuple[Task, Ru
 
 def _resumed(kind: type[Task], store: Store, options: Options) -> tuple[Task, Run]:
     """The last unfinished run, which the options given and the store must agree with."""
-    run = next(unfinished_runs(kind.name, store), None)
+    run = next(unfinished_runs(kind.name, store, options.model), None)
     if run is None:
         raise PgiError(f"runs/ has no unfinished run of `train {kind.name}` on {store.path}; drop --resume")
     settings = kind.settings_type.from_json(run.settings)
@@ -109,7 +109,8 @@ def _fit(task: Task, run: Run, device: torch.device, progress: Progress) -> None
         start = f"Resuming {run.folder} after epoch {done} of" if done else f"Training {run.folder} for"
         precision = "bfloat16" if stepper.bf16 else "float32"
         where = device if size == 1 else f"{size} ranks of {device.type}"
-        log.info("%s %d epochs, on %s in %s", start, schedule.epochs, where, precision)
+        epochs = "1 epoch" if schedule.epochs == 1 else f"{schedule.epochs} epochs"
+        log.info("%s %s, on %s in %s", start, epochs, where, precision)
         if first:
             run.update(device=str(device), precision=precision, threads=torch.get_num_threads(), ranks=size)
         saved = time.monotonic()
@@ -132,6 +133,7 @@ def _fit(task: Task, run: Run, device: torch.device, progress: Progress) -> None
                     raise PgiError(f"the loss is not finite in epoch {epoch + 1}; try another --seed")
                 task.network.eval()
                 with torch.no_grad():
+                    task.after_epoch(epoch)
                     metrics = {"loss": loss, **metrics_of(task.network), **task.validate()}
                 history.append({"epoch": epoch + 1, "seconds": round(time.monotonic() - began, 2), **metrics})
                 if first and (time.monotonic() - saved >= CHECKPOINT_SECONDS or epoch == done):
@@ -164,7 +166,8 @@ def _finish(run: Run, task: Task, history: History, checkpoint: Path) -> None:
     record = training_record(task.store, task.rows, run.encoder())
     record["trained_on"] = sorted(run.trained_on.union(record["trained_on"]))
     about = {"task": run.task, "settings": run.settings, **record}
-    save_tensors(run.folder / "model.safetensors", state_of(task.network), about)
+    fitted = {FITTED + name: value for name, value in task.finish().items()}
+    save_tensors(run.folder / "model.safetensors", state_of(task.network) | fitted, about)
     run.update(history=history, finished=True)
     for leftover in [checkpoint, *run.folder.glob("*.partial")]:
         leftover.unlink(missing_ok=True)

@@ -4,7 +4,6 @@ from pgitool.models.cls.moment_net import MomentNet
 from pgitool.models.cls.paranet_sc import ParaNetSc
 from pgitool.models.cls.pe_net import PeNet, VectorHead
 from pgitool.models.cls.window_net import WindowNet
-from pgitool.models.layers.stem import picked
 from pgitool.models.registry import MODELS, Model
 
 _LIGHT_DECAY = {"weight_decay": 0.05}
@@ -39,9 +38,13 @@ def _pe_net(*widths: int, normals: bool = True) -> Model:
 
 
 MODELS["cls"] |= {
-    "moment-net": Model(MomentNet, {"width": 64, "dropout": 0.3}, pixels=picked),
+    "moment-net": Model(MomentNet, {"width": 80, "dropout": 0.3, "align": "no", "every_pixel": True}),
     "window-net": Model(
-        WindowNet, {"width": 64, "dropout": 0.3}, augmentation={}, schedule=_LIGHT_DECAY, effort=4000
+        WindowNet,
+        {"width": 64, "dropout": 0.3, "every_pixel": True},
+        augmentation={},
+        schedule=_LIGHT_DECAY,
+        effort=4000,
     ),
     "paranet-sc": _paranet_sc(),
     "paranet-sc-resnet18": _paranet_sc(sam=False, cam=False),

@@ -1,6 +1,7 @@
 """The default classifier."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,8 +33,8 @@ class MomentNet(WindowNet):
     wide = True
     posed_steps = 0.0
 
-    def __init__(self, classes: int, width: int = 64, dropout: float = 0.3) -> None:
-        super().__init__(classes, width, dropout)
+    def __init__(self, classes: int, width: int = 64, **rest: Any) -> None:
+        super().__init__(classes, width, **rest)
         self.head_poses = nn.Linear(self.head[-1].in_features, POSES * classes)  # type: ignore[arg-type]
         self.head_local = nn.ModuleList(nn.Conv2d(share * width, classes, 1) for share in (2, 3))
         self.steps: Tensor
@@ -41,7 +42,7 @@ class MomentNet(WindowNet):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._logits(self.scales(images), images.new_zeros(images.shape[0], dtype=torch.int64))
+        return self._logits(self.scales(images))[:, 0]
 
     def on_train_start(self, steps: int) -> None:
         self.posed_steps = steps - max(PLAIN_SHARE * steps, PLAIN_STEPS)
@@ -53,8 +54,8 @@ class MomentNet(WindowNet):
         share = POSED * (self.steps < self.posed_steps) * self.training
         poses = poses * (torch.rand(len(images), device=images.device) < share)
         self.steps += self.training
-        scales = self.scales(posed(images, poses))
-        loss = criterion(self._logits(scales, poses), labels)
+        scales = self.scales(images, lambda points: posed(points, poses))
+        loss = criterion(self._logits(scales).take_along_dim(poses[:, None, None], dim=1)[:, 0], labels)
         for head, scale in zip(self.head_local, scales[1:], strict=True):
             logits = head(scale).movedim(1, -1).flatten(0, -2)
             truth = labels[:, None].expand(-1, len(logits) // len(labels)).flatten()
@@ -64,11 +65,10 @@ class MomentNet(WindowNet):
     def parameter_groups(self) -> Groups:
         return without_muon(self.head, self.head_poses, self.head_local)
 
-    def _logits(self, scales: list[Tensor], poses: Tensor) -> Tensor:
+    def _logits(self, scales: list[Tensor]) -> Tensor:
+        """[B, POSES, classes]."""
         *layers, last = self.head
         hidden = self.pooled(scales)
         for layer in layers:
             hidden = layer(hidden)
-        own = self.head_poses(hidden).unflatten(1, (POSES, -1))
-        own = own.gather(1, poses[:, None, None].expand(-1, 1, own.shape[2]))
-        return last(hidden) + OWN_SHARE * own[:, 0]
+        return last(hidden)[:, None] + OWN_SHARE * self.head_poses(hidden).unflatten(1, (POSES, -1))

@@ -1,10 +1,12 @@
 """The lightest classifier, and the body of the default one."""
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
 from pgitool.models.interface import Groups, without_muon
-from pgitool.models.layers.stem import MomentStem
+from pgitool.models.layers.stem import Align, MomentStem
 from pgitool.models.layers.windows import GlobalMax, WindowPool
 
 
@@ -14,9 +16,16 @@ class WindowNet(nn.Module):
     replayable = True
     wide = False
 
-    def __init__(self, classes: int, width: int = 64, dropout: float = 0.3) -> None:
+    def __init__(
+        self,
+        classes: int,
+        width: int = 64,
+        dropout: float = 0.3,
+        align: Align = "no",
+        every_pixel: bool = False,
+    ) -> None:
         super().__init__()
-        self.stem = MomentStem(width, self.wide)
+        self.stem = MomentStem(width, self.wide, align, every_pixel)
         self.pools = nn.ModuleList([WindowPool(width, 2 * width), WindowPool(2 * width, 3 * width)])
         self.maxima = nn.ModuleList(GlobalMax(i * width, o * width) for i, o in ((1, 2), (2, 4), (3, 4)))
         self.head = nn.Sequential(
@@ -30,9 +39,12 @@ class WindowNet(nn.Module):
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def scales(self, images: torch.Tensor) -> list[torch.Tensor]:
+    def scales(
+        self, images: torch.Tensor, pose: Callable[[torch.Tensor], torch.Tensor] | None = None
+    ) -> list[torch.Tensor]:
         """[B, 3, M, M] images to features at 16², 8² and 4²."""
-        scales, xyz = [self.stem(images)], self.stem.positions(images)
+        features, xyz = self.stem.with_positions(images, pose)
+        scales = [features]
         for pool in self.pools:
             features, xyz = pool(scales[-1], xyz)
             scales.append(features)

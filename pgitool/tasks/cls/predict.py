@@ -1,63 +1,81 @@
 """A trained classifier, on shapes in memory and in files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import cached_property
 from typing import Any
 
-import numpy as np
+from torch import nn
 
 from pgitool.devices import torch_threads
 from pgitool.errors import ShapeError
 from pgitool.files import Files
 from pgitool.geometry.validate import ShapeLike
+from pgitool.models.cls.calibrated import Calibrated
 from pgitool.models.registry import ModelLike
 from pgitool.report import Progress, silent
+from pgitool.store.store import Store
+from pgitool.tasks.cls.labeller import AT_ONCE, Labeller, Prepared, in_batches
+from pgitool.tasks.cls.observed import Observed
 from pgitool.tasks.cls.settings import ClsSettings
 from pgitool.tasks.cls.train import Classification
 from pgitool.tasks.prediction import Named, Predictor, shapes_in
 from pgitool.threads import prefetch, worker_count
 from pgitool.training.trained import RunLike, one_or_many
 
-AT_ONCE = 32  # shapes
+ODD_SIZE = "its size is far outside that of the training shapes, so it was ignored; check the file's units"
 
 
 @dataclass(frozen=True)
 class Prediction:
     file: str = ""  # empty for a shape in memory
     item: int = 0  # which shape of a packed file
-    label: str | None = None
+    label: str | None = None  # the likeliest class, even of an unknown shape
     probabilities: dict[str, float] = field(default_factory=dict)  # likeliest first
     error: str | None = None  # why there is no label
+    unknown: bool = False  # unlike the training shapes, in shape or in size
+    warning: str | None = None
 
 
 class Classifier(Predictor[ClsSettings]):
     task = Classification
+
+    def __init__(
+        self, run: RunLike, model: ModelLike = None, device: str | None = None, store: Store | None = None
+    ) -> None:
+        super().__init__(run, model, device, store)
+        self.network = Calibrated(self.network, len(self.classes), self.fitted).to(self.device).eval()
 
     @property
     def classes(self) -> list[str]:
         """The names of the network's outputs."""
         return self.settings.classes
 
+    @property
+    def module(self) -> nn.Module:
+        """A user's module as its factory built it; a built-in one with its temperature."""
+        return self.network.network if self.settings.code else self.network
+
+    @cached_property
+    def labeller(self) -> Labeller:
+        return Labeller(self.network, self.settings, self.encoder)
+
     def predict(self, shapes: ShapeLike | Sequence[ShapeLike], up: str | None = None) -> Any:
         """The `Prediction` for points, a mesh or a file, in any coordinates; for a list of them, a list."""
-        return one_or_many(shapes, lambda some: self.label([self.inputs(one, up) for one in some]))
+        return one_or_many(shapes, lambda some: self.label(self.prepare(one, up) for one in some))
 
-    def inputs(self, shape: ShapeLike, up: str | None) -> tuple[Any, ...]:
-        """One shape, as the item of a dataset would have it."""
-        cloud = self.query(shape, up).upright
-        if self.encoder is None:
-            return np.resize(cloud, (self.settings.sampling.points, 6)).T[..., None], len(cloud)
-        encoded = self.encoder([cloud])[0][0]
-        return (encoded if encoded.ndim == 1 else cloud[:, :3].T.take(encoded, axis=1),)
+    def prepare(self, shape: ShapeLike, up: str | None) -> Prepared:
+        return self.labeller.prepare(Observed.of_query(self.query(shape, up), bool(self.network.cues)))
 
-    def label(self, inputs: Sequence[tuple[Any, ...]]) -> list[Prediction]:
+    def label(self, shapes: Iterable[Prepared]) -> list[Prediction]:
         found = []
-        for start in range(0, len(inputs), AT_ONCE):
-            batch = map(np.stack, zip(*inputs[start : start + AT_ONCE], strict=True))
-            for chances in self.logits(batch).softmax(dim=1).tolist():
-                ranked = sorted(zip(self.classes, chances, strict=True), key=lambda pair: -pair[1])
-                found.append(Prediction(label=ranked[0][0], probabilities=dict(ranked)))
+        for some in in_batches(shapes):
+            for chances, unknown, odd in zip(
+                *(part.tolist() for part in self.labeller.answer(some)), strict=True
+            ):
+                ranked = dict(sorted(zip(self.classes, chances, strict=True), key=lambda pair: -pair[1]))
+                label, warning = next(iter(ranked)), ODD_SIZE if odd else None
+                found.append(Prediction(label=label, probabilities=ranked, unknown=unknown, warning=warning))
         return found
 
 
@@ -77,16 +95,16 @@ def predict_cls(
     """
     classifier, shapes = Classifier(run, model, device), list(shapes_in(files))
 
-    def read(shape: Named) -> tuple[Any, ...] | ShapeError:
+    def read(shape: Named) -> Prepared | ShapeError:
         try:
-            return classifier.inputs(shape, up)
+            return classifier.prepare(shape, up)
         except ShapeError as error:
             return error
 
     predictions: list[Prediction] = []
     with torch_threads(1), progress("Classifying", len(shapes), "shapes") as advance:
         pending = zip(shapes, prefetch(read, shapes, worker_count(workers), ahead=AT_ONCE), strict=True)
-        while some := list(islice(pending, AT_ONCE)):
+        for some in in_batches(pending):
             labelled = iter(classifier.label([got for _, got in some if not isinstance(got, ShapeError)]))
             for shape, got in some:
                 found = Prediction(error=str(got)) if isinstance(got, ShapeError) else next(labelled)

@@ -9,21 +9,40 @@ from pgitool.errors import PgiError
 from pgitool.geometry.layout import smallest_side
 from pgitool.models.registry import Model
 from pgitool.report import log
+from pgitool.settings import POSES, SIZES, check_choice
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
+from pgitool.tasks.cls.probe import MOST_CLASSES, choose_pose
 from pgitool.training.settings import Options, Settings, default_epochs
 from pgitool.weights.files import Weights, shipped, stored_weights
 
 # The recipe of the default network, and of every one that brings no other.
 AUGMENTATION = {"scale": 1.45, "warp": 0.04}
-EFFORT, WEIGHT_DECAY = 4600, 0.3
-MAX_DEFAULT_EPOCHS = 200
-JOINT_EFFORT = 0.1  # a joint step costs over ten times a frozen one
+POSED: dict[
+    str, tuple[dict[str, Any], float]
+] = {  # the shares of the training shapes that are rotated, and that are degraded
+    "upright": ({}, 0.35),
+    "mixed": ({"turn": 0.3, "heading": 0.3}, 0.5),
+    "any": ({"turn": 1.0}, 0.35),
+}
+ALIGN = {"upright": "no", "mixed": "tilted", "any": "always"}  # for a network that takes that argument
+EFFORT, WEIGHT_DECAY = 18_000, 0.3
+MAX_DEFAULT_EPOCHS = 250
+PIXEL_COST = 0.12  # the share of a step at 32² that grows with the number of pixels
+JOINT_EFFORT = 460  # a joint step costs over ten times a frozen one
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClsOptions(Options):
     joint: bool = False
+    pose: str | None = None
+    size: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, choices in ("pose", POSES), ("size", SIZES):
+            if (value := getattr(self, name)) is not None:
+                check_choice(name, value, choices)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +51,10 @@ class ClsSettings(Settings):
     joint: bool = False
     variant: str | None = None  # how it departs from its paper
     label_smoothing: float = 0.2
+    pose: str = "upright"  # the option
+    poses: str = "upright"  # what it came to: a key of `POSED`
+    size: str = "no"
+    degraded: float = 0.0  # share of the training shapes that get the faults of a scan
 
 
 def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple[ClsSettings, Weights | None]:
@@ -45,7 +68,7 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
         network = {"classifier": network, "unfolder": unfolder, "resolution": side}
         # The unfolder cannot part a dropped point from its twin, and would be punished for it.
         augmentation = replace(augmentation, rearrange=False, dropout=0.0)
-        effort *= 1 if model.resolution else JOINT_EFFORT
+        effort = effort if model.resolution else JOINT_EFFORT
     elif model.reads == "vectors":
         pgi = store.choose_embedding(options.pgi)
         network["width"], start = store.encoding(pgi).width, stored_weights(store, pgi)
@@ -54,6 +77,17 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
         side, start = store.encoding(pgi).resolution, stored_weights(store, pgi)
     elif options.pgi is not None:
         raise PgiError(f"{name} reads points, not an encoding", "drop --pgi")
+
+    robust = model.augmentation is None and model.reads == "images" and not options.joint
+    poses = _poses(store, options, name, model, robust)
+    rotations, degraded = POSED[poses]
+    if "align" in network:
+        network["align"] = ALIGN[poses]
+    if robust and side:
+        batch = 128 if shapes >= 3000 else batch  # a quarter less time per shape
+        effort /= 1 + PIXEL_COST * max((side / 32) ** 2 - 1, 0)
+    if options.size == "yes" and len(store.classes) > MOST_CLASSES:
+        raise PgiError(f"size can be used with at most {MOST_CLASSES} classes", "drop --size")
 
     variant = None
     if model.resolution not in (None, side):
@@ -68,8 +102,23 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
         joint=options.joint,
         variant=variant,
         points=model.points,
-        augmentation=augmentation,
+        augmentation=replace(augmentation, **rotations),
+        pose=options.pose or "auto",
+        poses=poses,
+        size=options.size or "auto",
+        degraded=degraded if robust else 0.0,
     ), start
+
+
+def _poses(store: Store, options: ClsOptions, name: str, model: Model, robust: bool) -> str:
+    """By default, a network that brings its own recipe is trained on shapes as they are."""
+    if options.pose == "any" and model.reads == "vectors":
+        raise PgiError(f"{name} reads stored vectors, which cannot be turned", "drop --pose")
+    if options.pose not in (None, "auto") or not robust:
+        return "any" if options.pose == "any" else "upright"
+    poses, reason = choose_pose(store, labelled_rows(store, "train", 0))
+    log.info("Pose: %s, as %s", poses, reason)
+    return poses
 
 
 def require_labels(store: Store) -> None:

@@ -11,14 +11,20 @@ from torch.nn.functional import cross_entropy
 import pgitool.models.cls.built_in  # noqa: F401
 from pgitool.data import ranks
 from pgitool.data.dataset import Shapes, StoreLike
+from pgitool.data.degraded import DegradedImages
 from pgitool.data.inputs import Batch, Images, Inputs, Points, Vectors
 from pgitool.data.splits import labelled_rows
-from pgitool.data.stream import hold_or_stream
+from pgitool.data.stream import ShapeStream, hold_or_stream
+from pgitool.encoders import Encoder
+from pgitool.models.cls.calibrated import Calibrated
 from pgitool.models.interface import loss_of
 from pgitool.models.paranet import Joint, Unfolder
 from pgitool.models.registry import Model, ModelLike
-from pgitool.report import Advance, Progress, log, silent
+from pgitool.report import Progress, log, silent
 from pgitool.store.store import Store
+from pgitool.tasks.cls.calibration import calibrate
+from pgitool.tasks.cls.labeller import Labeller
+from pgitool.tasks.cls.mislabelled import early_epochs, leads, suspects
 from pgitool.tasks.cls.scores import accuracies, confusion_matrix
 from pgitool.tasks.cls.settings import ClsOptions, ClsSettings, resolve
 from pgitool.training import leaks
@@ -37,6 +43,8 @@ def train_cls(
     seed: int | None = None,
     batch: int | None = None,
     val: float | None = None,
+    pose: str | None = None,
+    size: str | None = None,
     joint: bool = False,
     resume: bool = False,
     workers: int | None = None,
@@ -46,6 +54,7 @@ def train_cls(
     """Train a classifier into a new folder under `runs/`, or finish an interrupted run just like it.
 
     `model` is a name, `FILE.py:FACTORY`, or a function from the number of classes to a torch module.
+    `pose` is auto, upright or any, and `size` is auto, yes or no.
     """
     return train(Classification, ClsOptions(**locals()))
 
@@ -78,11 +87,14 @@ class Classification(Task[ClsSettings]):
             val = val[~leaks.seen(start, store, val)]
             if settings.joint:
                 start.load_into(self.network.unfolder, "unfolder")
-        augment = settings.augmentation
-        pixels = None if settings.joint else model.pixels
-        inputs = inputs_of(store, settings, (lambda images: augment(pixels(images))) if pixels else augment)
-        self.shapes, self.validates = hold_or_stream(inputs, self.rows, training=True), len(val)
+        inputs = inputs_of(store, settings, settings.augmentation)
+        if settings.degraded and settings.pgi:
+            inputs = DegradedImages(
+                store, settings.pgi, settings.augmentation, settings.degraded, len(self.rows), settings.seed
+            )
+        self.shapes, self.val_rows = hold_or_stream(inputs, self.rows, training=True), val
         self.val = hold_or_stream(inputs_of(store, settings), val[ranks.current().share(len(val))])
+        self.labelled = np.union1d(self.shapes.rows, val)
         log.info("%d shapes train and %d validate", len(self.shapes), len(val))
 
     def loss(self, batch: Batch) -> Tensor:
@@ -90,12 +102,34 @@ class Classification(Task[ClsSettings]):
         return loss_of(self.network, batch[:-1], batch[-1], criterion)
 
     def validate(self) -> dict[str, float]:
-        if not self.validates:
+        if not len(self.val_rows):
             return {}
-        predicted = classify(self.network, self.val)
+        predicted = self._own_share(self.val, lambda logits, labels: logits.argmax(dim=1)).long().numpy()
         confusion = confusion_matrix(self.val.labels.numpy(), predicted, len(self.val.classes))
         scores = accuracies(np.sum(ranks.gather(confusion), axis=0))
         return {f"val_{name}": value for name, value in scores.items()}
+
+    def after_epoch(self, epoch: int) -> None:
+        if epoch in early_epochs(self.settings.epochs):
+            rows = self.labelled[ranks.current().share(len(self.labelled))]
+            shapes = ShapeStream(inputs_of(self.store, self.settings), rows, buffer_bytes=0)
+            self.state[f"leads-{epoch}"] = torch.cat(ranks.gather(self._own_share(shapes, leads)))
+
+    def _own_share(self, shapes: Shapes, reduce: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """`reduce(logits, labels)` for each batch of this rank's `shapes`, joined."""
+        device, found = next(self.network.parameters()).device, []
+        for *inputs, labels in shapes.batches(32 if device.type == "cpu" else 512):
+            found.append(reduce(self.network(*(part.to(device) for part in inputs)).cpu(), labels))
+        return torch.cat(found) if found else torch.zeros(0)
+
+    def finish(self) -> dict[str, Tensor]:
+        settings, device = self.settings, next(self.network.parameters()).device
+        network = Calibrated(self.network, len(settings.classes), {}).to(device)
+        encoded = settings.encoding and settings.pgi
+        encoder = Encoder.of_store(self.store, encoded, str(device)) if encoded else None
+        calibrate(Labeller(network, settings, encoder), self.store, self.rows, self.val_rows)
+        looks = [self.state[name] for name in sorted(self.state)]
+        return network.fitted_state() | (suspects(self.store, self.labelled, looks) if looks else {})
 
 
 def inputs_of(
@@ -105,12 +139,3 @@ def inputs_of(
     if settings.encoding is None or settings.pgi is None:
         return Points(store, augment, settings.points if augment else None)
     return Vectors(store, settings.pgi) if settings.encoding.width else Images(store, settings.pgi, augment)
-
-
-@torch.no_grad()
-def classify(network: nn.Module, dataset: Shapes, advance: Advance = lambda done: None) -> np.ndarray:
-    device, found = next(network.parameters()).device, [np.zeros(0, np.int64)]
-    for *inputs, labels in dataset.batches(32 if device.type == "cpu" else 512):
-        found.append(network(*(part.to(device) for part in inputs)).argmax(dim=1).cpu().numpy())
-        advance(len(labels))
-    return np.concatenate(found)

@@ -18,7 +18,10 @@ from torch import Tensor, nn
 from pgitool.errors import PgiError
 from pgitool.files import write_whole
 from pgitool.geometry.layout import grid_layout, smallest_side
+from pgitool.models.cls.calibrated import Calibrated
 from pgitool.models.registry import ModelLike, describe_failure
+from pgitool.report import log
+from pgitool.tasks.cls.cues import CUES
 from pgitool.tasks.cls.predict import Classifier
 from pgitool.tasks.seg.extras import width_of
 from pgitool.tasks.seg.segmenter import Segmenter
@@ -52,6 +55,17 @@ class OnImages(nn.Module):
         return logits.transpose(1, 2).unflatten(2, (side, side))
 
 
+class WithSize(nn.Module):
+    """A classifier with named inputs, of which `size` is there only for a run that uses it."""
+
+    def __init__(self, network: Calibrated) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, encoded: Tensor, size: Tensor | None = None) -> Tensor:
+        return self.network.with_cues(self.network(encoded), {} if size is None else {"size": size})
+
+
 def export_onnx(
     run: RunLike, output: str | os.PathLike[str], *, model: ModelLike = None, overwrite: bool = False
 ) -> Path:
@@ -71,6 +85,12 @@ def export_onnx(
         raise PgiError(f"{file} exists", "add --overwrite, or choose another --output")
     trained = Segmenter(run, model, "cpu") if task == "seg" else Classifier(run, model, "cpu")
     network, examples = _graph(trained)
+    if isinstance(network, Calibrated):
+        if "size" in network.cues:
+            examples["size"] = network.radii.mean().expand(3, CUES["size"].width).clone()
+        network = WithSize(network).eval()
+    if isinstance(trained, Classifier) and (left := [c for c in trained.network.cues if c not in examples]):
+        log.warning("The run also uses %s, which the exported network does without", " and ".join(left))
     proto = _converted(network, {name: values[:2].clone() for name, values in examples.items()})
     for key, value in _metadata(trained).items():
         proto.metadata_props.add(key=key, value=json.dumps(value))

@@ -1,0 +1,100 @@
+"""A trained classifier with what was fitted after its training: a temperature, cues and a test of novelty."""
+
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pgitool.models.cls.exemplars import Exemplars
+
+NEIGHBOURS = 3
+SIZE_MARGIN = 2.0  # a radius this many times beyond the smallest or largest in training is out of range
+
+
+class Novelty(nn.Module):
+    """How unlike the training shapes each shape is. Above zero, it is unknown."""
+
+    mean: Tensor  # [F], of the training shapes' features
+    deviation: Tensor  # [F]
+    known: Tensor  # [N, F], some of them, standardised and of unit length
+    outward: Tensor  # [F], the direction in which made-up outliers lie
+    weights: Tensor  # [3], of the `signals`
+    threshold: Tensor
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__()
+        for name in ("mean", "deviation", "known", "outward", "weights", "threshold"):
+            self.register_buffer(name, tensors[name])
+
+    def forward(self, logits: Tensor, features: Tensor) -> Tensor:
+        return self.signals(logits, features) @ self.weights - self.threshold
+
+    def signals(self, logits: Tensor, features: Tensor, skip: int = 0) -> Tensor:
+        """[B, 3]: likeness to outliers, doubt, and distance to the known shapes after `skip` nearest."""
+        features = (features - self.mean) / self.deviation
+        cosines = (F.normalize(features) @ self.known.T).topk(skip + NEIGHBOURS).values[:, skip:]
+        doubt = -logits.log_softmax(dim=1).amax(dim=1)
+        return torch.stack([features @ self.outward, doubt, 1 - cosines.mean(dim=1)], dim=1)
+
+
+class Calibrated(nn.Module):
+    """`network`, with logits whose softmax is a true probability.
+
+    `fitted` is what `fitted_state` gave. Runs of 0.2.0 have none, and keep their network's own logits.
+    """
+
+    scale: Tensor  # one over the temperature
+    radii: Tensor  # the logarithms of the smallest and the largest in training
+
+    def __init__(self, network: nn.Module, classes: int, fitted: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("scale", fitted.get("scale", torch.ones(())))
+        self.register_buffer("radii", fitted.get("radii", torch.zeros(2)))
+        self.novelty = Novelty(**found) if (found := _below(fitted, "novelty")) else None
+        names = dict.fromkeys(key.partition(".")[0] for key in _below(fitted, "cues"))
+        self.cues = nn.ModuleDict({name: Exemplars(**_below(fitted, f"cues.{name}")) for name in names})
+        layers = [m for m in network.modules() if isinstance(m, nn.Linear) and m.out_features == classes]
+        self._last = layers[-1:]  # in a list, so that it is not a submodule twice
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.network(*inputs) * self.scale
+
+    def fitted_state(self) -> dict[str, Tensor]:
+        return {key: value for key, value in self.state_dict().items() if not key.startswith("network.")}
+
+    def with_features(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the [B, F] inputs of the network's last linear layer; without one, its outputs."""
+        thread, seen = threading.get_ident(), []
+
+        def keep(layer: nn.Module, given: Any) -> None:
+            if threading.get_ident() == thread:
+                seen.extend(given[:1])
+
+        with ExitStack() as hooks:
+            for layer in self._last:
+                hooks.enter_context(layer.register_forward_pre_hook(keep))
+            logits = self.network(*inputs).float()
+        fits = seen and seen[-1].shape[:-1] == logits.shape[:1]
+        return logits * self.scale, seen[-1].float() if fits else logits
+
+    def with_cues(self, logits: Tensor, cues: Mapping[str, Tensor]) -> Tensor:
+        """`logits` with the evidence of these `cues`. A size that is out of range gives none."""
+        for name, features in cues.items():
+            evidence = self.cues[name](features)
+            logits = logits + (evidence * ~self.odd_size(features)[:, None] if name == "size" else evidence)
+        return logits
+
+    def odd_size(self, size: Tensor) -> Tensor:
+        """Which shapes, by their size cue, are far smaller or larger than any in training."""
+        return torch.maximum(self.radii[0] - size[:, 0], size[:, 0] - self.radii[1]).exp() > SIZE_MARGIN
+
+
+def _below(tensors: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
+    return {
+        key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")
+    }

@@ -1,0 +1,110 @@
+"""What is fitted once the network is trained: its temperature, the cues that help it, and what is unknown."""
+
+from itertools import chain
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pgitool.geometry.outliers import crumpled, ellipsoids
+from pgitool.geometry.variations import Varied, degrade, random_heading, random_rotation
+from pgitool.models.cls.calibrated import Novelty
+from pgitool.report import log
+from pgitool.store.store import Store
+from pgitool.tasks.cls.cues import CUES, Validation, choose_cues
+from pgitool.tasks.cls.labeller import Labeller, Outputs
+from pgitool.tasks.cls.observed import Observed, stored_shapes
+from pgitool.tasks.cls.probe import MOST_CLASSES, Probe
+from pgitool.tasks.cls.settings import ClsSettings
+
+VAL_SHAPES = 1500  # at most
+VERSIONS = 3  # of each known shape: itself, a degraded copy and a rotated one
+USUAL_SCALE, SCALE_PRIOR = 1.5, 2.0  # one over the temperature without validation shapes, and how firmly
+UNKNOWN_SHARE = 0.04  # of the validation shapes
+ENOUGH_VAL = 50  # shapes, to set that share by them alone
+RIDGE = 0.1
+SIGNAL_WEIGHTS = 1.0, 1.0, 0.5
+
+
+def calibrate(labeller: Labeller, store: Store, rows: np.ndarray, val_rows: np.ndarray) -> None:
+    """Fit `labeller.network` to the training `rows` and the validation shapes, leaving its weights alone."""
+    network, settings = labeller.network, labeller.settings
+    rng, probe = np.random.default_rng(settings.seed), Probe(store, rows)
+    val_rows = np.sort(rng.permutation(val_rows)[:VAL_SHAPES])
+    val, labels = list(stored_shapes(store, val_rows)), store.summary["label"][val_rows].astype(np.int64)
+    versions = [_versions(shape, settings, rng) for shape in probe.shapes]
+
+    logits, features = labeller.outputs(val)
+    network.scale.fill_(scale := fit_scale(logits, torch.from_numpy(labels)))
+    held_out = logits * scale, features
+    outliers = (outlier for shape in probe.shapes for outlier in _outliers(shape, settings, rng))
+    network.novelty = _fit_novelty(labeller.outputs(chain(*versions)), labeller.outputs(outliers), held_out)
+
+    if len(store.classes) <= MOST_CLASSES:
+        network.cues.update(
+            choose_cues(probe, versions, Validation(val, held_out[0].numpy(), labels), settings.size)
+        )
+    radii = np.log(store.column("scale")[rows])
+    network.radii.copy_(torch.tensor([radii.min(), radii.max()]))
+    used = [name for name in CUES if name in network.cues]
+    log.info(
+        "Classes are told by %s", f"shape and {' and '.join(used)}" if used else "shape alone, at any size"
+    )
+
+
+def fit_scale(logits: Tensor, labels: Tensor) -> float:
+    """The factor on `logits` that makes `labels` likeliest.
+
+    As in Platt's scaling, the labels are smoothed by one in their number, so that a few validation shapes
+    that are all right do not make the network certain.
+    """
+    scales = USUAL_SCALE * 2 ** torch.linspace(-4, 2, 241)
+    smoothing = 1 / (len(labels) + 2)
+    losses = [F.cross_entropy(logits * s, labels, reduction="sum", label_smoothing=smoothing) for s in scales]
+    return scales[(torch.stack(losses) + SCALE_PRIOR * (scales / USUAL_SCALE).log().square()).argmin()].item()
+
+
+def _versions(shape: Observed, settings: ClsSettings, rng: np.random.Generator) -> list[Observed]:
+    """The shape, and two copies that are changed only in ways that training changed it."""
+    degraded = degrade(shape.points, rng) if settings.degraded else Varied.of(shape.points)
+    rotated = Varied.of(shape.points).rotate(_pose(settings, rng))
+    return [shape, shape.changed(degraded, settings), shape.changed(rotated, settings)]
+
+
+def _pose(settings: ClsSettings, rng: np.random.Generator) -> np.ndarray:
+    if settings.poses == "upright":
+        return np.eye(3)
+    return random_heading(rng) if settings.poses == "mixed" and rng.random() < 0.3 else random_rotation(rng)
+
+
+def _outliers(shape: Observed, settings: ClsSettings, rng: np.random.Generator) -> list[Observed]:
+    made = crumpled(shape.points, rng), ellipsoids(len(shape.points), rng)
+    return [shape.changed(Varied.of(points), settings) for points in made]
+
+
+def _fit_novelty(known: Outputs, outliers: Outputs, val: Outputs) -> Novelty:
+    mean, deviation = known[1].mean(dim=0), known[1].std(dim=0)
+    deviation = deviation + 0.05 * deviation.mean() + 1e-6
+    both = (torch.cat([known[1], outliers[1]]) - mean) / deviation
+    odd = (torch.arange(len(both)) >= len(known[1])).float()
+    ridge = both.T @ both / len(both) + RIDGE * torch.eye(len(mean))
+    novelty = Novelty(
+        mean=mean,
+        deviation=deviation,
+        known=F.normalize(both[: len(known[1])]),
+        outward=torch.linalg.solve(ridge, both.T @ (odd - odd.mean()) / len(both)),
+        weights=torch.ones(3),
+        threshold=torch.zeros(()),
+    )
+    inside = novelty.signals(*known, skip=VERSIONS)
+    outside = novelty.signals(*outliers)
+    held_out = novelty.signals(*val) if len(val[0]) else inside[:0]
+    spread = held_out.std(dim=0) if len(held_out) >= ENOUGH_VAL else torch.cat([inside, outside]).std(dim=0)
+    novelty.weights = weights = torch.tensor(SIGNAL_WEIGHTS) / (spread + 1e-6)
+    if len(held_out) >= ENOUGH_VAL:
+        novelty.threshold = (held_out @ weights).quantile(1 - UNKNOWN_SHARE)
+    else:
+        between = ((inside @ weights).median() + (outside @ weights).median()) / 2
+        novelty.threshold = torch.cat([held_out @ weights, between[None]]).max()
+    return novelty

@@ -1,0 +1,67 @@
+"""Training shapes whose label is likely wrong.
+
+A network ends up reciting every label, but it learns the wrong ones last. So shapes are ranked by how far
+another class leads their own early in training (Pleiss et al., 2020).
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgitool.store.store import Store
+
+LOOKS, EPOCHS_PER_LOOK = 8, 5  # passes over the training shapes, at most; and the epochs that pay for one
+EARLY = 0.03, 0.3  # shares of the training
+LEAD = 0.2  # in probability, on average
+
+
+def early_epochs(epochs: int) -> set[int]:
+    """After which epochs, counted from 0, the shapes are looked at."""
+    looks = min(max(epochs // EPOCHS_PER_LOOK, 1), LOOKS)
+    return {int(share * epochs) for share in np.geomspace(*EARLY[::-1], looks)}
+
+
+def leads(logits: Tensor, labels: Tensor) -> Tensor:
+    """[B, 2]: how far the likeliest other class leads each shape's own, and which class that is."""
+    probabilities, own = logits.float().softmax(dim=1), labels[:, None]
+    best, rival = probabilities.scatter(1, own, -1.0).max(dim=1)
+    return torch.stack([best - probabilities.gather(1, own)[:, 0], rival.float()], dim=1)
+
+
+def suspects(store: Store, rows: np.ndarray, looks: list[Tensor]) -> dict[str, Tensor]:
+    """What a run keeps, from the `leads` of `rows` at each look."""
+    lead, rivals = torch.stack(looks).unbind(2)
+    order = lead.mean(dim=0).argsort(descending=True, stable=True)[: int((lead.mean(dim=0) > LEAD).sum())]
+    if not len(order):
+        return {}
+    chosen = rows[order.numpy()]
+    return {
+        "suspect_digests": torch.from_numpy(store.summary["digest"][chosen].view(np.int64)),
+        "suspect_labels": torch.from_numpy(store.summary["label"][chosen]),
+        "suspect_rivals": rivals[:, order].mode(dim=0).values.long(),
+    }
+
+
+def mislabelled(fitted: Mapping[str, Tensor], classes: list[str], store: Store) -> list[dict[str, Any]]:
+    """Those of a run's `suspects` that `store` still holds under the same label, the likeliest first."""
+    if "suspect_digests" not in fitted:
+        return []
+    columns, digests = store.summary, fitted["suspect_digests"].numpy().view(np.uint64)
+    rows = np.flatnonzero(store.good & np.isin(columns["digest"], digests) & (columns["label"] >= 0))
+    held = {(int(columns["digest"][row]), store.classes[columns["label"][row]]): row for row in rows.tolist()}
+    listed = zip(
+        digests.tolist(), fitted["suspect_labels"].tolist(), fitted["suspect_rivals"].tolist(), strict=True
+    )
+    return [
+        {
+            "file": str(store.source_file(row)),
+            "item": int(columns["item"][row]),
+            "label": classes[label],
+            "likelier": classes[rival],
+        }
+        for digest, label, rival in listed
+        if (row := held.get((digest, classes[label]))) is not None
+    ]
