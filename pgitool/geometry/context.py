@@ -16,6 +16,7 @@ STEPS = (0.35, 1.0)  # between neighbouring cells, above which they lie on diffe
 RANKS = (0, 2, 4, 7)  # that are kept, of the sorted values of the eight directions
 FADE = 0.99  # per cell, of the height gained by steps
 REACH = 2 * RADII[-1]
+NOT_HEIGHTS = [19, 22, 25, 38, 40, 41, 43]  # the channels that are shares and widths
 FINE, LEVELS = 0.1, 16  # a height h is stored as the int8 nearest LEVELS × asinh(h / FINE)
 
 

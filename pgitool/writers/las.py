@@ -45,7 +45,10 @@ def write_las(cloud: Cloud, file: BinaryIO, compress: bool) -> list[str]:
     if extras:
         header.add_extra_dims([laspy.ExtraBytesParams(name, values.dtype) for name, values in extras.items()])
     points = laspy.ScaleAwarePointRecord.zeros(len(cloud.points), header=header)
-    points.X, points.Y, points.Z = np.rint((cloud.points - header.offsets) / header.scales).astype(np.int32).T
+    for axis, name in enumerate("XYZ"):  # One at a time takes a third of the memory.
+        points[name] = np.rint((cloud.points[:, axis] - header.offsets[axis]) / header.scales[axis]).astype(
+            np.int32
+        )
     if cloud.header is None:  # Zero is not valid for these.
         points.return_number[:] = points.number_of_returns[:] = 1
     for name, values in (placed | extras).items():

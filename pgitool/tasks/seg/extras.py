@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pgitool.geometry.colors import sampled_attributes
+from pgitool.geometry.context import LEVELS, NOT_HEIGHTS
 from pgitool.geometry.sampling import Sample
 from pgitool.geometry.shapes import Shape
 from pgitool.store.format import CONTEXT_WIDTH, Rows
@@ -24,7 +25,7 @@ COLUMNS = {
 }
 UNIT = 32  # the int8 that a network sees as 1
 DROPPED = 0.25  # share of the training shapes that lose their colours, and likewise their intensity
-NOISE = 0.3  # on every value in training
+STRETCH, NOISE = 0.5, 0.3  # in training, the largest log of a factor on heights, and noise on all context
 PROBED = 64  # rows
 
 
@@ -72,6 +73,9 @@ def as_channels(extras: Tensor, names: Sequence[str], training: bool = False) ->
     pieces = values.split([WIDTHS[name] for name in names], dim=2)
     for name, own in zip(names, pieces, strict=True) if training else ():
         if name == "context":
+            factors = (STRETCH * (2 * torch.rand_like(own[:, :1, :1]) - 1)).exp().repeat(1, 1, CONTEXT_WIDTH)
+            factors[..., NOT_HEIGHTS] = 1
+            own.mul_(UNIT / LEVELS).sinh_().mul_(factors).asinh_().mul_(LEVELS / UNIT)
             own.add_(torch.randn_like(own), alpha=NOISE)
         else:
             own[..., :-1] += 0.2 * torch.randn_like(own[:, :1, :-1])  # other light, another sensor

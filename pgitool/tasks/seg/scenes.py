@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from pgitool.threads import prefetch
 BATCH_POINTS = 1 << 13  # so few stay in a CPU's cache
 GPU_BATCH_POINTS = 1 << 17
 MARGIN_WEIGHT = 0.4  # of a block's say on the points outside its core
+MOST_DRAWS, DRAWN_BLOCKS = 4, 256  # a small scene is cut along several headings, up to so many blocks in all
 USUAL_RADII = (0.08, 4.0)  # of blocks, in the store's scale
 
 Chances = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -50,16 +51,19 @@ def label_scene(
         return chances(np.stack(clouds), np.stack(extras)) * weights
 
     labels, confidence = np.empty(len(cloud.points), np.int16), np.empty(len(cloud.points), np.float32)
+    draws = min(max(DRAWN_BLOCKS // sum(scene.sizes), 1), MOST_DRAWS)
+    cuts = prefetch(
+        lambda at: scene.cut(*divmod(at, draws), sampling.seed), range(len(scene.regions) * draws), 1
+    )
     with torch_threads(1):
-        for blocks in prefetch(partial(scene.cut, seed=sampling.seed), range(len(scene.regions)), 1):
-            batches = prefetch(
-                partial(vote, blocks), range(0, len(blocks.members), step), threads, ahead=4 * threads
-            )
-            totals = np.zeros((len(blocks.rows), parts), np.float32)
-            for members, votes in zip(blocks.members, chain.from_iterable(batches), strict=True):
-                totals[members] += votes
-            labels[blocks.rows] = totals.argmax(axis=1)
-            confidence[blocks.rows] = totals.max(axis=1) / totals.sum(axis=1)
+        for rows, _ in scene.regions:
+            totals = np.zeros((len(rows), parts), np.float32)
+            for blocks in islice(cuts, draws):
+                firsts = range(0, len(blocks.members), step)
+                batches = prefetch(partial(vote, blocks), firsts, threads, ahead=4 * threads)
+                for members, votes in zip(blocks.members, chain.from_iterable(batches), strict=True):
+                    totals[members] += votes
+            labels[rows], confidence[rows] = totals.argmax(axis=1), totals.max(axis=1) / totals.sum(axis=1)
     if not USUAL_RADII[0] < np.median(radii) < USUAL_RADII[1]:
         log.warning(
             "This is far smaller or sparser than the run's scenes; check that it is in their unit of length"
