@@ -131,6 +131,14 @@ def test_a_dense_object_stays_whole_unless_asked():
         pgitool.sample("ball.ply", "whole.zarr", blocks="yes")
 
 
+def test_a_plain_tile_is_a_scene_though_it_blurs_little():
+    xy = np.random.default_rng(0).uniform(0, 100, (20_000, 2))
+    roof = (np.abs(xy % 50 - 25) < 12).all(axis=1)
+    write_cloud("tile.ply", Cloud(np.c_[xy, 0.5 * roof], labels=Labels(roof.astype(int), ["ground", "roof"])))
+    assert pgitool.sample("tile.ply", "flat.zarr").scenes
+    assert pgitool.sample("tile.ply", "standing.zarr", up="y").scenes is None
+
+
 def test_a_store_without_labels_changes_over_when_it_gets_them():
     write_towns("towns/train", [0])
     assert sample(parts="none").scenes is None

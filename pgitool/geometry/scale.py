@@ -26,6 +26,16 @@ def blur(points: np.ndarray, labels: np.ndarray, count: int) -> float:
     return float(1 - scores[0] / scores[1]) if scores[1] else 0.0
 
 
+def is_spread_out(points: np.ndarray, up: int) -> bool:
+    """Whether the points are lower than wide and cover most of their ground plan, as tiles and rooms do."""
+    some = points[:: len(points) // (16 * PROBED) + 1]
+    low, high = np.quantile(some, [0.01, 0.99], axis=0)
+    across = np.delete(np.arange(3), up)
+    if not (high - low)[up] < (high - low)[across].min():
+        return False
+    return (np.histogram2d(*some.T[across], 12, np.c_[low, high][across])[0] > 0).mean() > 0.8
+
+
 def reach(points: np.ndarray, count: int) -> np.ndarray:
     """For some of the points, the radius of the ball that holds `count` others."""
     asked = points[:: len(points) * count // (PROBED * 64) + 1]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pgitool.errors import PgiError, ShapeError, StoreError
-from pgitool.geometry.scale import block_radius, blur, voxel_size
+from pgitool.geometry.scale import block_radius, blur, is_spread_out, voxel_size
 from pgitool.geometry.shapes import Cloud, Mesh
 from pgitool.geometry.surface import Surface
 from pgitool.io.parts import find_label_file, read_labels_of
@@ -28,10 +28,11 @@ from pgitool.threads import prefetch
 PROBES = 5  # files, of which most decide
 LARGER, FEWEST_POINTS = 6, 4096  # a scene has so many times a row's points, and at least so many
 BLURRED = 0.1  # see `blur`; single objects with a few large parts stay under it
+BLURRED_IF_SPREAD_OUT = 0.04
 MESH_SUFFIXES = (".off", ".stl", ".3mf", ".dae", ".step", ".stp")  # not worth opening
 MESH_POINTS = 1 << 18  # that stand for a mesh while its scale is chosen
 
-Probe = tuple[np.ndarray, np.ndarray | None]  # points and their labels
+Probe = tuple[np.ndarray, np.ndarray | None, int]  # points, their labels and their up axis
 
 
 def choose_scenes(
@@ -72,7 +73,7 @@ def choose_scenes(
             )
             return {}
         log.info("Cutting files into blocks, since %s; --blocks no keeps them whole", cost)
-    spacing = spacing or _rounded(np.quantile([voxel_size(*probe, points) for probe in probes], 0.25))
+    spacing = spacing or _rounded(np.quantile([voxel_size(*probe[:2], points) for probe in probes], 0.25))
     radius = max(block_radius(probe[0], spacing, points) for probe in probes)
     return {"scenes": asdict(Scenes(spacing, _rounded(max(radius, spacing))))}
 
@@ -116,7 +117,7 @@ def _blurred(sources: list[Source], points: int) -> tuple[list[Probe], float]:
     scenes, losses, least = [], list[float](), max(LARGER * points, FEWEST_POINTS)
     for probe in islice(_probes(sources, least), PROBES):
         losses.append(blur(probe[0], probe[1], points) if probe and probe[1] is not None else 0.0)
-        if probe and losses[-1] > BLURRED:
+        if probe and losses[-1] > (BLURRED_IF_SPREAD_OUT if is_spread_out(probe[0], probe[2]) else BLURRED):
             scenes.append(probe)
         if 2 * (len(losses) - len(scenes)) > PROBES:
             break
@@ -136,14 +137,14 @@ def _probe(source: Source, entry: Entry, least: int | None) -> Probe | None:
     path, options = source.listing.root / entry.name, source.options
     if least and (path.suffix.lower() in MESH_SUFFIXES or (path.is_file() and path.stat().st_size < least)):
         return None
-    shape = read_shape(path, entry.item, options)
+    shape, up = read_shape(path, entry.item, options), source.up_axis(entry)
     if least and not (isinstance(shape, Cloud) and len(shape.points) >= least):
         return None
     if isinstance(shape, Mesh):
-        return Surface(shape).scatter(MESH_POINTS, np.random.default_rng(0), True)[0], None
+        return Surface(shape).scatter(MESH_POINTS, np.random.default_rng(0), True)[0], None, up
     if (labels := read_labels_of(shape, find_label_file(path, options))) is None:
-        return shape.points, None
-    return shape.points, labels.values if shape.listed is None else labels.values[shape.listed.rows]
+        return shape.points, None, up
+    return shape.points, labels.values if shape.listed is None else labels.values[shape.listed.rows], up
 
 
 def _some(items: list[Item]) -> list[Item]:
