@@ -65,7 +65,7 @@ class Scene:
         self.cloud, self.up, self.cell, self.points = cloud, up, CELL * spacing, points
         self.stand_ins = thin(cloud.points, spacing)
         kept = np.flatnonzero(self.stand_ins == np.arange(len(cloud.points))).astype(np.int32)
-        self.regions, room = [], FREE_CELLS + CELLS_PER_POINT * len(kept)
+        self.regions, room = [], float(FREE_CELLS + CELLS_PER_POINT * len(kept))
         for own, near, cells in self._divide(kept, kept[:0]):
             self.regions.append((own, near))
             if (room := room - cells) < 0:

@@ -33,7 +33,8 @@ def is_spread_out(points: np.ndarray, up: int) -> bool:
     across = np.delete(np.arange(3), up)
     if not (high - low)[up] < (high - low)[across].min():
         return False
-    return (np.histogram2d(*some.T[across], 12, np.c_[low, high][across])[0] > 0).mean() > 0.8
+    counts = np.histogramdd(some[:, across], 12, np.c_[low, high][across].tolist())[0]
+    return bool((counts > 0).mean() > 0.8)
 
 
 def reach(points: np.ndarray, count: int) -> np.ndarray:

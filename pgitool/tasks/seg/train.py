@@ -102,12 +102,7 @@ class Segmentation(Task[SegSettings]):
         if store.scenes:
             if pose == "any":
                 raise PgiError("the context of a scene needs its up axis", "drop --pose any")
-            effort, batch, augmentation, pose = (
-                SCENE_EFFORT,
-                SCENE_BATCH,
-                replace(AUGMENTATION, mirror=True),
-                "upright",
-            )
+            effort, batch, augmentation = SCENE_EFFORT, SCENE_BATCH, replace(AUGMENTATION, mirror=True)
         epochs = default_epochs(effort, int(store.first_draws[rows].sum()), MAX_DEFAULT_EPOCHS)
         batch = min(max(BATCH_POINTS // store.sampling.points, 1), batch)
         common = options.common(name, model, epochs=epochs, batch=batch, lr=4e-3, weight_decay=0.1)
@@ -123,7 +118,7 @@ class Segmentation(Task[SegSettings]):
             outward=not store.scenes,
             extras=extras,
             scenes=store.scenes,
-            augmentation=replace(augmentation, turn=turned_share(store, rows, pose)),
+            augmentation=replace(augmentation, turn=0.0 if store.scenes else turned_share(store, rows, pose)),
             pose=pose,
             label_smoothing=LABEL_SMOOTHING,
             iou_weight=IOU_WEIGHT,
