@@ -15,6 +15,7 @@ from pgitool.cli.output import (
     progress,
     say,
 )
+from pgitool.settings import POSES
 
 METRICS = {"accuracy": "Accuracy", "instance_miou": "Instance mIoU", "class_miou": "Class mIoU"}
 
@@ -29,7 +30,7 @@ METRICS = {"accuracy": "Accuracy", "instance_miou": "Instance mIoU", "class_miou
 @options.val
 @click.option(
     "--pose",
-    type=click.Choice(["auto", "upright", "any"]),
+    type=click.Choice(POSES),
     help="upright: shapes always come posed as in training; any: in any pose.  [default: auto]",
 )
 @options.training

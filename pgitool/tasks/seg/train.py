@@ -16,7 +16,7 @@ from pgitool.models.interface import loss_of
 from pgitool.models.registry import Model, ModelLike
 from pgitool.models.seg.heads import ABSENT, ImageSegmenter
 from pgitool.report import Progress, log, silent
-from pgitool.settings import check_choice
+from pgitool.settings import POSES, check_choice
 from pgitool.store.store import Store
 from pgitool.tasks.seg.data import (
     SegSettings,
@@ -35,7 +35,6 @@ from pgitool.training.task import Task, own_network, try_out
 from pgitool.training.trainer import train
 from pgitool.weights.files import Weights, stored_weights
 
-POSES = ("auto", "upright", "any")
 EFFORT, MAX_DEFAULT_EPOCHS = 4000, 400
 AUGMENTATION = Augmentation(scale=1.2, shift=0.03, rearrange=False, bare=0.15)
 LABEL_SMOOTHING, IOU_WEIGHT = 0.2, 0.5
