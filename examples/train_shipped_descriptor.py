@@ -1,17 +1,14 @@
 """Make pgitool/weights/descriptor.safetensors again, with no labels.
 
-    python examples/train_shipped_descriptor.py DATA WORK [--seconds 360]
+    python examples/train_shipped_descriptor.py DATA WORK
 
 DATA holds `kenney/`, to train on, and `quaternius/`, which only validates. Worker processes make families of
 shapes and scan each member three ways, while the network learns to match a scan to its own shape, and a shape
-to its family. The rates follow the clock, so a slower machine needs more `--seconds` for as many steps.
+to its family. Which families a step sees depends on how fast they come, so no two runs are the same.
 """
 
-import itertools
 import multiprocessing
-import os
 import re
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -22,26 +19,30 @@ import torch
 import torch.nn.functional as F
 from shape_families import Dice, made_up, reshaped
 
-from pgitool.devices import pick_device
+from pgitool.devices import has_bf16, pick_device
 from pgitool.errors import ShapeError
 from pgitool.geometry.frames import TO_Z_UP, normalise
 from pgitool.geometry.shapes import Mesh
 from pgitool.geometry.surface import Surface
 from pgitool.geometry.variations import random_rotation, vary
+from pgitool.io.read import content_hash, read_shape
+from pgitool.memory import keep_freed_memory
 from pgitool.models.descriptor import SIDE, Descriptor, descriptor_image
+from pgitool.threads import worker_count
 from pgitool.training.muon import Muon
 from pgitool.training.replay import Replayed
-from pgitool.weights.files import Weights, save_tensors
+from pgitool.weights.files import save_tensors
 
 SHIPPED = Path(__file__).parents[1] / "pgitool" / "weights" / "descriptor.safetensors"
-NETWORK = {"width": 160, "pair_width": 32, "depth": 4, "outputs": 256, "coarse": 96}
-LR, MUON_LR, WEIGHT_DECAY = 2e-3, 0.01, 0.03
-WARM_UP, DECAY = 0.01, 0.7  # shares of the time, in which the rates rise from zero and fall to it
+NETWORK = {"width": 96, "pair_width": 16, "depth": 2, "outputs": 256, "coarse": 96}
+LR, MUON_LR, WEIGHT_DECAY = 2e-3, 0.007, 0.03
+WARM_UP, DECAY = 0.02, 0.9  # shares of the steps, in which the rates rise from zero and fall to it
 MEMBERS, SCANS, POINTS = 4, 3, SIDE**2
 DENSE = 5 * POINTS  # on a shape, from which its scans are drawn
 MODELLED_SHARE = 0.2  # of the families; the others are made up
 TEMPERATURES, FAMILY_TEMPERATURE = (0.03, 0.05), 0.1  # for the second and third scans; for all
 CHUNK = 8  # families that a worker hands over at once
+WHITENING_FAMILIES, WHITENING_FLOOR = 400, 0.3  # the floor is in mean variances
 VALIDATION = ("turned", "sparse", "one-sided")
 
 meshes: list[Mesh] = []  # a worker's
@@ -49,8 +50,6 @@ meshes: list[Mesh] = []  # a worker's
 
 def gather(data: Path, file: Path) -> None:
     """Read the training meshes, and two independent samplings of each validation shape, into one file."""
-    from pgitool.io.read import content_hash, read_shape
-
     rng, arrays, hashes, clouds, names = np.random.default_rng(0), {}, [], [], []
     for path in sorted(data.glob("kenney/**/*.obj")):
         with suppress(ShapeError):
@@ -67,7 +66,6 @@ def gather(data: Path, file: Path) -> None:
 
 
 def start_worker(file: Path) -> None:
-    os.nice(5)
     with np.load(file) as arrays:
         for at in range(len(arrays["hashes"])):
             meshes.append(Mesh(arrays[f"vertices{at}"].astype(float), arrays[f"faces{at}"]))
@@ -127,7 +125,7 @@ class Matching:
         )
 
     def step(self, factor: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+        with torch.autocast(images.device.type, torch.bfloat16, has_bf16(images.device), cache_enabled=False):
             loss = self.loss(images)
         self.model.zero_grad()
         loss.backward()
@@ -155,13 +153,24 @@ class Matching:
 
 
 @torch.no_grad()
+def described(model: Descriptor, images: torch.Tensor) -> torch.Tensor:
+    """The vectors of [..., 4, SIDE, SIDE] images."""
+    model.eval()
+    vectors = torch.cat([model(some.float()) for some in images.flatten(0, -4).split(8)])
+    model.train()
+    return vectors.unflatten(0, images.shape[:-3])
+
+
+def fit_whitening(model: Descriptor, images: torch.Tensor) -> None:
+    whole, thin, side = described(model, images).flatten(0, 1).unbind(1)
+    differences = torch.cat([thin - whole, (side - whole) / 2])
+    variances, axes = torch.linalg.eigh(differences.T @ differences)
+    model.whitening = axes * (variances / variances.mean() + WHITENING_FLOOR).rsqrt()
+
+
 def validate(model: Descriptor, images: torch.Tensor, names: list[str]) -> dict[str, float]:
     """How often a copy finds its original first, and the mAP among shapes whose files' names start alike."""
-    model.eval()
-    with torch.compiler.set_stance("force_eager"):
-        vectors = torch.cat([model(some.float()) for some in images.flatten(0, 1).split(128)])
-    model.train()
-    stored, *copies = vectors.unflatten(0, images.shape[:2]).cpu().numpy().swapaxes(0, 1)
+    stored, *copies = described(model, images).cpu().numpy().swapaxes(0, 1)
     found = [(copy @ stored.T).argmax(1) == np.arange(len(stored)) for copy in copies]
     kinds = [re.split(r"(?<=[a-z])[^a-z]", name.partition("/")[2])[0] for name in names]
     common = np.array([Counter(kinds)[kind] >= 5 for kind in kinds])
@@ -172,61 +181,50 @@ def validate(model: Descriptor, images: torch.Tensor, names: list[str]) -> dict[
     return {name: round(float(values.mean()), 4) for name, values in scores}
 
 
+def save(model: Descriptor, hashes: list[str], out: Path) -> None:
+    about = {"settings": {"network": {"descriptor": NETWORK}}, "trained_on": sorted(set(hashes))}
+    save_tensors(out, model.state_dict(), about)
+
+
 @click.command()
 @click.argument("data", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("work", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--seconds", default=360, show_default=True, help="In all, from when the meshes are read.")
-@click.option("--batch", default=128, show_default=True, help="Families.")
-@click.option("--pool", "most", default=150_000, show_default=True, help="Families kept, at 100 kB each.")
-@click.option("--start", type=click.Path(dir_okay=False, path_type=Path), help="Weights to go on from.")
-@click.option("--seed", default=0, show_default=True)
+@click.option("--steps", default=2000, show_default=True)
+@click.option("--batch", default=16, show_default=True, help="Families.")
+@click.option("--pool", "most", default=4000, show_default=True, help="Families kept, at 100 kB each.")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default=SHIPPED)
-def main(
-    data: Path, work: Path, seconds: int, batch: int, most: int, start: Path | None, seed: int, out: Path
-) -> None:
+def main(data: Path, work: Path, steps: int, batch: int, most: int, out: Path) -> None:
     """Train the descriptor, and replace the shipped weights."""
     if not (file := work / "shapes.npz").exists():
         work.mkdir(parents=True, exist_ok=True)
         gather(data, file)
-    end, arrays = time.monotonic() + seconds, np.load(file)
-    with multiprocessing.Pool(max(os.cpu_count() - 1, 1), start_worker, [file]) as workers:
-        held_out = workers.map_async(validation_images, arrays["clouds"])
-        chunks = workers.imap_unordered(families, range(seed << 24, (seed << 24) + 2 * most // CHUNK))
-        torch.manual_seed(seed)
+    arrays = np.load(file)
+    with multiprocessing.Pool(max(worker_count(None) - 1, 1), start_worker, [file]) as workers:
+        held_out = torch.from_numpy(np.stack(workers.map(validation_images, arrays["clouds"])))
+        chunks = workers.imap_unordered(families, range(3 * most // CHUNK))
+        keep_freed_memory()
+        torch.manual_seed(0)
         device = pick_device()
-        model = Descriptor(**NETWORK).to(device)
-        if start:
-            Weights.read(start).load_into(model)
+        model, made = Descriptor(**NETWORK).to(device), 0
         update = Matching(model, device.type == "cuda").step
-        pool = torch.rand(most, MEMBERS, SCANS, 4, SIDE, SIDE, dtype=torch.float16, device=device)
-        if device.type == "cuda":
-            for module in model.invariants, model.stem, *model.blocks:
-                module.compile()
-            update = Replayed(update, device)
-            update(torch.tensor(0.0), pool[:batch])  # compiles while the workers fill the pool
-        print(f"compiled, {end - time.monotonic():.0f} s left", flush=True)
-        images, made = torch.from_numpy(np.stack(held_out.get())).to(device), 0
-        began = reported = time.monotonic()
-        for step in itertools.count(1):
+        update = Replayed(update, device) if device.type == "cuda" else update
+        pool = torch.empty(most, MEMBERS, SCANS, 4, SIDE, SIDE, dtype=torch.float16, device=device)
+        for step in range(1, steps + 1):
             with suppress(multiprocessing.TimeoutError, StopIteration):
-                while True:
+                while True:  # wait only for the first batch
                     new = torch.from_numpy(chunks.next(0 if made >= batch else None)).to(device)
                     pool[(made + torch.arange(len(new), device=device)) % most] = new
                     made += len(new)
             chosen = pool[torch.randperm(min(made, most), device=device)[:batch]]
-            chosen = chosen.flip([axis for axis in (4, 5) if step >> axis - 4 & 1])  # other pixels as anchors
-            share = min((time.monotonic() - began) / (end - began), 1)
-            factor = torch.tensor(min(share / WARM_UP, 1.0, (1 - share) / DECAY))
-            loss = float(update(factor, chosen.mT.contiguous() if step & 4 else chosen))
-            if share == 1 or time.monotonic() > reported + seconds / 8:
-                about = {"settings": {"network": {"descriptor": NETWORK}}, "steps": step, "families": made}
-                about["validation"] = validate(model, images, arrays["names"].tolist())
-                print(f"step {step}, {made} families, loss {loss:.3f}", about["validation"], flush=True)
-                tensors = {k: v.half() if v.is_floating_point() else v for k, v in model.state_dict().items()}
-                save_tensors(out, tensors, about | {"trained_on": sorted(set(arrays["hashes"].tolist()))})
-                reported = time.monotonic()
-            if share == 1:
-                break
+            # A mirrored or transposed image has other pixels as its anchors.
+            chosen = chosen.flip([axis for axis, bit in ((4, 1), (5, 2)) if step & bit])
+            factor = torch.tensor(min(step / steps / WARM_UP, 1.0, (1 - (step - 1) / steps) / DECAY))
+            loss = update(factor, chosen.mT.contiguous() if step & 4 else chosen)
+            if step % 100 == 0:
+                click.echo(f"step {step}: loss {loss:.3f}, {made} families made")
+    fit_whitening(model, pool[: min(made, WHITENING_FAMILIES)])
+    click.echo(validate(model, held_out.to(device), arrays["names"].tolist()))
+    save(model, arrays["hashes"].tolist(), out)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import trimesh
 from toys import toy, write_folder, write_mesh
 
@@ -12,6 +13,8 @@ from pgitool import Mesh, PgiError
 from pgitool.geometry.alignment import framed, match
 from pgitool.geometry.sampling import sample_shape
 from pgitool.geometry.variations import random_rotation
+from pgitool.models.descriptor import Linear, descriptor_image
+from pgitool.models.layers.invariants import Invariants
 from pgitool.tools.search import index
 from pgitool.tools.search.duplicates import group_duplicates
 
@@ -162,3 +165,44 @@ def test_without_faiss_the_message_has_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     with pytest.raises(PgiError, match="pip install faiss-cpu"):
         index.InvertedIndex.from_bytes(b"")
+
+
+def test_the_descriptor_ignores_pose_size_and_sampling():
+    def vector(mesh, points=1024, seed=0):
+        return pgitool.embed_points(sample_shape(mesh, points, seed=seed).points, mode="descriptor")
+
+    originals = np.array([vector(lumpy(seed)) for seed in range(6)])
+    np.testing.assert_allclose(np.linalg.norm(originals, axis=1), 1, atol=1e-5)
+    for points in 256, 1024, 5000:
+        copies = np.array([vector(moved(lumpy(seed), 1, -40), points, 1) for seed in range(6)])
+        assert (copies @ originals.T).argmax(axis=1).tolist() == list(range(6))
+    assert np.isfinite(pgitool.embed_points(np.arange(4.0)[:, None] * [1, 1, 0], mode="descriptor")).all()
+
+
+@torch.no_grad()
+def test_the_descriptors_inputs_are_invariant_and_its_fast_layer_is_plain():
+    image = torch.from_numpy(descriptor_image(sample_shape(lumpy(0), 700).points))[None]
+    turn, other = torch.from_numpy(-3 * random_rotation(np.random.default_rng(0))).float(), image.clone()
+    other[:, :3] = torch.einsum("ij,bjhw->bihw", turn, image[:, :3]) + 2
+    torch.testing.assert_close(Invariants()(other), Invariants()(image), atol=0.02, rtol=0)
+    layer, values = Linear(5, 3), torch.rand(2, 4, 5)
+    torch.testing.assert_close(layer.eval()(values), layer.train()(values))
+
+
+def test_turned_and_mirrored_copies_are_grouped_with_their_sizes(command):
+    for seed in range(4):
+        write_mesh(Path(f"m/{seed}a.off"), lumpy(seed))
+    finer = trimesh.Trimesh(lumpy(1).vertices, lumpy(1).faces, process=False).subdivide()
+    write_mesh(Path("m/1b.stl"), moved(Mesh(finer.vertices, finer.faces), 1, 3))
+    write_mesh(Path("m/1c.ply"), moved(lumpy(1), 2, -1))
+    pgitool.sample("m", "out.zarr")
+    pgitool.encode(mode="descriptor")
+    pgitool.encode(mode="pe-net")
+    found = json.loads(command("search", "--duplicates", "--json").stdout)
+    assert len(found["duplicates"]) == 3 and len(found["groups"]) == 1
+    listed = [
+        (c["shape"]["name"], round(c["size_ratio"], 1), c["mirrored"]) for c in found["groups"][0]["shapes"]
+    ]
+    assert listed == [("1a.off", 1, False), ("1b.stl", 3, False), ("1c.ply", 1, True)]
+    write_mesh(Path("query.stl"), moved(lumpy(3), 5, 0.1))
+    assert pgitool.search("query.stl")[0].shape.name == "3a.off"

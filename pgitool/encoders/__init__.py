@@ -52,6 +52,7 @@ MODES: dict[str, Mode | str] = {
     "on-io": "pgitool.encoders.on_io",
     "off-io": "pgitool.encoders.off_io",
     "pe-net": "pgitool.encoders.pe_net",
+    "descriptor": "pgitool.encoders.descriptor",
 }
 BUILT_IN = frozenset(MODES)
 BATCH_POINTS = 8192

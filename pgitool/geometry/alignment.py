@@ -73,8 +73,11 @@ def may_match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (np.abs(first - second)[..., SPREADS] <= limits).all(axis=-1)
 
 
-def match(first: Framed, second: Framed) -> Match | None:
-    """How the second cloud is a copy of the first, or None if their points tell them apart."""
+def match(first: Framed, second: Framed, attempts: int = ATTEMPTS) -> Match | None:
+    """How the second cloud is a copy of the first, or None if their points tell them apart.
+
+    `attempts` is how many near symmetries are tried, for each hand.
+    """
     if not may_match(first.facts, second.facts):
         return None
     facts, own = np.maximum(first.facts, second.facts), first.facts[SPREADS]
@@ -84,19 +87,21 @@ def match(first: Framed, second: Framed) -> Match | None:
     spacing, roughness = facts[OWN][0], facts[OWN][1:]
     limits = np.array([MOST_GAP[uneven] * spacing, *(SURFACE_FACTOR * roughness + SURFACE_SLACK)])
     for mirrored in (False, True):
-        if found := _fit(first.planes, second.planes, -rotations if mirrored else rotations, limits):
+        if found := _fit(
+            first.planes, second.planes, -rotations if mirrored else rotations, limits, attempts
+        ):
             size_ratio = second.facts[RADIUS] / first.facts[RADIUS] / found[1]
             return Match(float(found[0] / spacing), float(size_ratio), mirrored)
     return None
 
 
 def _fit(
-    first: np.ndarray, second: np.ndarray, rotations: np.ndarray, limits: np.ndarray
+    first: np.ndarray, second: np.ndarray, rotations: np.ndarray, limits: np.ndarray, attempts: int
 ) -> tuple[float, float] | None:
     """The distance and the scale of a motion, near one of `rotations`, that lays `second` on `first`."""
     rows, others = (np.arange(min(planes.shape[1], JUDGED)) for planes in (second, first))
     probes = rows[:PROBES]
-    for _ in range(ATTEMPTS):
+    for _ in range(attempts):
         if not len(rotations):
             break
         rotation = rotations[_best_rotation(second, probes, rotations, first)]
@@ -109,7 +114,9 @@ def _fit(
             if np.count_nonzero(excess > 1) > DOUBTFUL * len(some):
                 break
         else:
-            if ((there := _tested(apart, off)) <= limits).all():
+            if (there := _tested(apart, off))[2] > limits[2]:
+                return None  # the proportions differ
+            if (there <= limits).all():
                 back = _tested(*_distances(first, others, np.linalg.inv(motion), second, False))
                 if (back <= limits).all():
                     return max(there[0], back[0]), float(np.linalg.norm(motion[0, :3]))

@@ -56,8 +56,9 @@ class PairStem(nn.Module):
         own, side = anchors(pixels), round(pixels.shape[1] ** 0.5) // 2
         block = pixels.unflatten(1, (side, 2, side, 2)).amax((2, 4)).flatten(1, 2)
         edges = self.pair(pairs).add_(self.start(own)[:, :, None]).add_(self.end(pixels)[:, None]).relu_()
-        pooled = [own, block, self.edge(edges).amax(2), 2 * edges.mean(2)]
-        return self.merge(torch.cat(pooled, dim=2)).float(), anchors(edges, 2)
+        between = anchors(edges, 2)
+        pooled = [own, block, self.edge(edges).amax(2), 2 * between.mean(2)]
+        return self.merge(torch.cat(pooled, dim=2)).float(), between
 
 
 class PairAttention(nn.Module):
@@ -82,12 +83,11 @@ class PairAttention(nn.Module):
 class Descriptor(nn.Module):
     """[B, 4, SIDE, SIDE] images to [B, outputs] unit vectors.
 
-    The first `coarse` numbers are trained to say what kind of shape it is, and all together which one.
+    The first `coarse` numbers of the head are trained to say what kind of shape it is, and all together which
+    one. `whitening`, fitted after training, then damps the directions in which scans of one shape differ.
     """
 
-    def __init__(
-        self, width: int = 160, pair_width: int = 32, depth: int = 4, outputs: int = 256, coarse: int = 96
-    ) -> None:
+    def __init__(self, width: int, pair_width: int, depth: int, outputs: int, coarse: int) -> None:
         super().__init__()
         self.parts = [coarse, outputs - coarse]
         self.invariants, self.stem = Invariants(), PairStem(width, pair_width)
@@ -98,6 +98,8 @@ class Descriptor(nn.Module):
         self.head = nn.Sequential(
             Linear(3 * width, outputs, bias=False), nn.BatchNorm1d(outputs, affine=False)
         )
+        self.whitening: Tensor
+        self.register_buffer("whitening", torch.eye(outputs))
 
     def forward(self, images: Tensor) -> Tensor:
         tokens, pairs = self.stem(*self.invariants(images))
@@ -107,4 +109,5 @@ class Descriptor(nn.Module):
         tokens = self.norm(tokens)
         vectors = self.head(self.hidden(torch.cat([self.widen(tokens).amax(1), tokens.mean(1)], dim=1)))
         parts = [F.normalize(part, dim=1) for part in vectors.float().split(self.parts, dim=1)]
-        return torch.cat(parts, dim=1) * 0.5**0.5
+        vectors = torch.cat(parts, dim=1)
+        return F.normalize(vectors if self.training else vectors @ self.whitening, dim=1)

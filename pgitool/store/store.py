@@ -221,7 +221,7 @@ class Store:
             log.info("Using the vectors %s", last)
             return last
         lacks = "no vectors" + (f" named {name!r}" if name else " yet")
-        raise StoreError(f"{self.path} has {lacks}; run `pgitool encode {self.quoted} --mode pe-net`")
+        raise StoreError(f"{self.path} has {lacks}; run `pgitool encode {self.quoted} --mode descriptor`")
 
     def _encoding_header(self, name: str) -> dict[str, Any]:
         names = self.encodings + self.embeddings

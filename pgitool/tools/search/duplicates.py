@@ -9,15 +9,18 @@ from typing import IO
 
 import numpy as np
 
-from pgitool.geometry.alignment import FACTS, MOST_POINTS, Framed, Match, framed, match, may_match
+from pgitool.geometry.alignment import ATTEMPTS, FACTS, MOST_POINTS, Framed, Match, framed, match, may_match
+from pgitool.geometry.copies import split_groups
 from pgitool.report import Progress, log, silent
 from pgitool.store.store import Store, open_store
 from pgitool.threads import prefetch, worker_count
+from pgitool.tools.search.index import unit_rows
 from pgitool.tools.search.library import Library, Member
 
-CANDIDATES = 8  # nearest vectors, of each shape
-MOST_CANDIDATES = 512  # where copies crowd out the rest
-LEAST_SIMILARITY = 0.9
+CANDIDATES = 3, 24, 192  # aligned with each shape; the later numbers where all of the earlier were copies
+LOOKED_AT = 5  # nearest vectors per candidate, since most are ruled out by their proportions
+LEAST_SIMILARITY = 0.75
+HASTY_ATTEMPTS = 2  # at aligning a pair among many look-alikes, where nearly all pairs are near misses
 SHAPES_AT_ONCE = 4096
 PER_TASK = 64  # shapes or pairs
 
@@ -76,10 +79,11 @@ def group_duplicates(
         log.info("PE-Net's vectors miss turned copies; `pgitool encode --mode descriptor` makes better ones")
     with tempfile.TemporaryFile() as file:
         judge = _Judge(library, file, worker_count(workers))
-        judge.compare(_same_points(library))
-        todo, count = np.arange(len(library.rows)), CANDIDATES
-        while len(todo) and count <= MOST_CANDIDATES:
-            todo, count = judge.compare_nearest(todo, count), 8 * count
+        judge.compare(_same_moments(library))
+        crowded = np.arange(len(library.rows))
+        for count in CANDIDATES:
+            if len(crowded):
+                crowded = judge.compare_nearest(crowded, count)
         groups = judge.groups()
     found = {pair: fit for pair, fit in judge.matches.items() if fit and pair in judge.similarity}
     members = library.members(np.array(list(found)))
@@ -119,11 +123,21 @@ def _straddle(members: Iterable[Member]) -> bool:
     return len({member.split == "test" for member in members}) == 2
 
 
-def _same_points(library: Library) -> dict[Pair, float]:
-    """Copies of one file are always compared, whatever an approximate index finds."""
-    digests = library.store.column("digest")[library.rows]
-    _, firsts, kinds = np.unique(digests, return_index=True, return_inverse=True)
-    return {(int(firsts[kind]), at): 1.0 for at, kind in enumerate(kinds.tolist()) if firsts[kind] != at}
+def _same_moments(library: Library) -> dict[Pair, float]:
+    """Exact copies are always compared, however many similar shapes crowd their vectors."""
+    prints, digests = library.store.read(["fingerprint", "digest"], library.rows).values()
+    groups = split_groups(prints, np.zeros(len(prints), np.int64), np.unique(digests, return_inverse=True)[1])
+    _, firsts, kinds = np.unique(groups, return_index=True, return_inverse=True)
+    copies = np.flatnonzero(firsts[kinds] != np.arange(len(kinds)))
+    pairs = firsts[kinds[copies]], copies
+    a, b = (unit_rows(library.vectors(some) - library.index.origin) for some in pairs)
+    return dict(
+        zip(
+            zip(*(some.tolist() for some in pairs), strict=True),
+            (a * b).sum(axis=1).clip(-1, 1).tolist(),
+            strict=True,
+        )
+    )
 
 
 class _Judge:
@@ -134,30 +148,34 @@ class _Judge:
         self.counts = np.minimum(library.store.column("count")[library.rows], MOST_POINTS)
         self.planes = np.asarray(np.memmap(file, np.float32, "w+", shape=(size, 6 * self.counts.max())))
         self.facts = np.full((size, FACTS), np.nan)
+        self.hasty = np.zeros(size, bool)
         self.matches: dict[Pair, Match | None] = {}
         self.similarity: dict[Pair, float] = {}  # of the pairs that were proposed
 
     def compare_nearest(self, positions: np.ndarray, count: int) -> np.ndarray:
-        """Compare each with its `count` nearest. Returns one of each set of copies that filled a list."""
-        component, proposed, full = self._components(), {}, []
-        for own in np.split(positions, range(SHAPES_AT_ONCE, len(positions), SHAPES_AT_ONCE)):
-            cosines, others = self.library.index.search(self.library.vectors(own), count + 1)
-            near = (cosines >= LEAST_SIMILARITY) & (others >= 0)
-            for at, nearest, close, values in zip(own.tolist(), others, near, cosines, strict=True):
-                fresh = close & (component[nearest] != component[at])
-                for other, cosine in zip(nearest[fresh].tolist(), values[fresh].tolist(), strict=True):
-                    proposed[min(at, other), max(at, other)] = cosine
-                if close.all():
-                    full.append((at, nearest))
-        self.compare(proposed)
+        """Compare each with `count` candidates. Returns one of each set of copies that filled a list."""
+        blocks = np.split(positions, range(SHAPES_AT_ONCE, len(positions), SHAPES_AT_ONCE))
+        found = (self.library.index.search(self.library.vectors(own), LOOKED_AT * count) for own in blocks)
+        cosines, others = map(np.vstack, zip(*found, strict=True))
+        own = np.broadcast_to(positions[:, None], others.shape)
+        near = (cosines >= LEAST_SIMILARITY) & (others >= 0) & (others != own)
+        self._frame(np.union1d(own[near], others[near]))
+        for rank, column in enumerate(near.T):
+            column[column] = may_match(self.facts[positions[column]], self.facts[others[column, rank]])
+        self.hasty[positions] = near.sum(axis=1) > 2 * count
+        places = np.where(self.hasty[positions], count - 1, count)
+        near &= near.cumsum(axis=1) <= places[:, None]
         component = self._components()
-        crowded = {component[at]: at for at, nearest in full if (component[nearest] == component[at]).all()}
-        return np.array(sorted(crowded.values()), np.int64)
+        fresh = near & (component[own] != component[others])
+        pairs = np.sort([own[fresh], others[fresh]], axis=0).T.tolist()
+        self.compare(dict(zip(map(tuple, pairs), cosines[fresh].tolist(), strict=True)))
+        component = self._components()
+        crowded = positions[(near & (component[own] == component[others])).sum(axis=1) == places]
+        return crowded[np.unique(component[crowded], return_index=True)[1]]
 
     def compare(self, similarity: dict[Pair, float]) -> None:
         pairs = np.array(sorted(similarity.keys() - self.matches.keys()), np.int64).reshape(-1, 2)
         self._frame(np.unique(pairs))
-        pairs = pairs[may_match(self.facts[pairs[:, 0]], self.facts[pairs[:, 1]])]
         self.similarity |= similarity
         if len(pairs):
             tasks = np.split(pairs, range(PER_TASK, len(pairs), PER_TASK))
@@ -202,7 +220,9 @@ class _Judge:
 
     def _match(self, a: int, b: int) -> Match | None:
         if (a, b) not in self.matches:
-            self.matches[a, b] = match(*(Framed(self._planes(at), self.facts[at]) for at in (a, b)))
+            first, second = (Framed(self._planes(at), self.facts[at]) for at in (a, b))
+            attempts = HASTY_ATTEMPTS if self.hasty[a] and self.hasty[b] else ATTEMPTS
+            self.matches[a, b] = match(first, second, attempts)
         return self.matches[a, b]
 
     def _planes(self, at: int) -> np.ndarray:
