@@ -16,7 +16,18 @@ QUICK = (
     "discovery",
     "prediction",
 )
-SLOW = ("classification", "papers", "search", "segmentation", "scenes", "kills", "scale", "many", "cluster")
+SLOW = (
+    "classification",
+    "small_sets",
+    "papers",
+    "search",
+    "segmentation",
+    "scenes",
+    "kills",
+    "scale",
+    "many",
+    "cluster",
+)
 SLOW += ("streaming", "gpu", "baselines", "startup", "timings")
 
 

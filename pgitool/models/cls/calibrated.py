@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pgitool.models.cls.exemplars import Exemplars
 
 NEIGHBOURS = 3
+MOST_FEATURES = 1024
 SIZE_MARGIN = 2.0  # a radius this many times beyond the smallest or largest in training is out of range
 
 
@@ -80,7 +81,10 @@ class Calibrated(nn.Module):
                 hooks.enter_context(layer.register_forward_pre_hook(keep))
             logits = self.network(*inputs).float()
         fits = seen and seen[-1].shape[:-1] == logits.shape[:1]
-        return logits * self.scale, seen[-1].float() if fits else logits
+        features = seen[-1].float() if fits else logits
+        if features.shape[1] > MOST_FEATURES:
+            features = F.adaptive_avg_pool1d(features, MOST_FEATURES)
+        return logits * self.scale, features
 
     def with_cues(self, logits: Tensor, cues: Mapping[str, Tensor]) -> Tensor:
         """`logits` with the evidence of these `cues`. A size that is out of range gives none."""

@@ -14,7 +14,7 @@ from pgitool.report import log
 from pgitool.store.store import Store
 from pgitool.tasks.cls.cues import CUES, Validation, choose_cues
 from pgitool.tasks.cls.labeller import Labeller, Outputs
-from pgitool.tasks.cls.observed import Observed, stored_shapes
+from pgitool.tasks.cls.observed import Observed, at_most, stored_shapes
 from pgitool.tasks.cls.probe import MOST_CLASSES, Probe
 from pgitool.tasks.cls.settings import ClsSettings
 
@@ -31,7 +31,7 @@ def calibrate(labeller: Labeller, store: Store, rows: np.ndarray, val_rows: np.n
     """Fit `labeller.network` to the training `rows` and the validation shapes, leaving its weights alone."""
     network, settings = labeller.network, labeller.settings
     rng, probe = np.random.default_rng(settings.seed), Probe(store, rows)
-    val_rows = np.sort(rng.permutation(val_rows)[:VAL_SHAPES])
+    val_rows = np.sort(rng.permutation(val_rows)[: at_most(VAL_SHAPES, store)])
     val, labels = list(stored_shapes(store, val_rows)), store.summary["label"][val_rows].astype(np.int64)
     versions = [_versions(shape, settings, rng) for shape in probe.shapes]
 
@@ -54,14 +54,9 @@ def calibrate(labeller: Labeller, store: Store, rows: np.ndarray, val_rows: np.n
 
 
 def fit_scale(logits: Tensor, labels: Tensor) -> float:
-    """The factor on `logits` that makes `labels` likeliest.
-
-    As in Platt's scaling, the labels are smoothed by one in their number, so that a few validation shapes
-    that are all right do not make the network certain.
-    """
+    """The factor on `logits` that makes `labels` likeliest. A prior holds it in check where they are few."""
     scales = USUAL_SCALE * 2 ** torch.linspace(-4, 2, 241)
-    smoothing = 1 / (len(labels) + 2)
-    losses = [F.cross_entropy(logits * s, labels, reduction="sum", label_smoothing=smoothing) for s in scales]
+    losses = [F.cross_entropy(logits * scale, labels, reduction="sum") for scale in scales]
     return scales[(torch.stack(losses) + SCALE_PRIOR * (scales / USUAL_SCALE).log().square()).argmin()].item()
 
 
@@ -80,7 +75,8 @@ def _pose(settings: ClsSettings, rng: np.random.Generator) -> np.ndarray:
 
 def _outliers(shape: Observed, settings: ClsSettings, rng: np.random.Generator) -> list[Observed]:
     made = crumpled(shape.points, rng), ellipsoids(len(shape.points), rng)
-    return [shape.changed(Varied.of(points), settings) for points in made]
+    faulty = settings.degraded and rng.random() < 1 / VERSIONS  # or a scan's faults would count as unknown
+    return [shape.changed(degrade(points, rng) if faulty else Varied.of(points), settings) for points in made]
 
 
 def _fit_novelty(known: Outputs, outliers: Outputs, val: Outputs) -> Novelty:
@@ -106,5 +102,5 @@ def _fit_novelty(known: Outputs, outliers: Outputs, val: Outputs) -> Novelty:
         novelty.threshold = (held_out @ weights).quantile(1 - UNKNOWN_SHARE)
     else:
         between = ((inside @ weights).median() + (outside @ weights).median()) / 2
-        novelty.threshold = torch.cat([held_out @ weights, between[None]]).max()
+        novelty.threshold = max(between, (held_out @ weights).quantile(0.9)) if len(held_out) else between
     return novelty

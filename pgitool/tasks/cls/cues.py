@@ -96,7 +96,10 @@ def choose_cues(
         if (name == "size" and size == "no") or len(set(probe.labels[np.isfinite(features[:, 0, 0])])) < 2:
             continue
         fitted, evidence = probe.fit(features)
-        helped = logits + fitted(torch.from_numpy(cue.of_all(val.shapes))).numpy()
+        helped = (
+            logits
+            + torch.cat([fitted(some) for some in torch.tensor(cue.of_all(val.shapes)).split(64)]).numpy()
+        )
         confused = separated(by_probe, by_probe + evidence, probe.labels)
         right = (logits.argmax(axis=1) == val.labels)[np.isin(val.labels, confused)]
         needed = len(confused) and not (len(right) >= FEWEST_TO_OVERRULE and right.mean() >= SURE)

@@ -15,6 +15,8 @@ from pgitool.pipeline.query import Query
 from pgitool.store.store import Store
 from pgitool.training.settings import Settings
 
+HELD_POINTS = 5_000_000
+
 
 class Observed(NamedTuple):
     cloud: np.ndarray  # [P, 6] float32 points in the unit sphere and normals (zero: none), z up
@@ -35,6 +37,8 @@ class Observed(NamedTuple):
     def changed(self, varied: Varied, settings: Settings) -> "Observed":
         """The shape with its points `varied`, sampled as a new file would be."""
         sampling, keep_strays = settings.sampling, settings.reading.get("keep_strays", False)
+        if not np.ptp(varied.points, axis=0).any():  # only repeats of one point are left
+            return self
         sample = sample_shape(
             Cloud(varied.points),
             len(varied.points),
@@ -46,6 +50,11 @@ class Observed(NamedTuple):
         rows = varied.rows[sample.origin[: sample.count]]
         cloud = np.hstack([points, self.cloud[rows, 3:] @ varied.rotation.T], dtype=np.float32)
         return Observed(cloud, self.scale * scale, _take(self.colors, rows), _take(self.intensity, rows))
+
+
+def at_most(shapes: int, store: Store) -> int:
+    """So many shapes, or fewer if they are too dense to hold at once."""
+    return min(shapes, HELD_POINTS // store.sampling.points + 1)
 
 
 def stored_shapes(store: Store, rows: np.ndarray) -> Iterator[Observed]:

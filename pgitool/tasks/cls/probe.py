@@ -9,7 +9,7 @@ from scipy.special import bdtr
 
 from pgitool.models.cls.exemplars import Exemplars
 from pgitool.store.store import Store
-from pgitool.tasks.cls.observed import stored_shapes
+from pgitool.tasks.cls.observed import at_most, stored_shapes
 
 SHAPES, FEWEST_PER_CLASS = 1200, 3  # that are looked at
 MOST_CLASSES = 1000  # time and memory grow with the square of the shapes looked at
@@ -28,7 +28,7 @@ class Probe:
         rows = np.random.default_rng(0).permutation(rows[store.summary["draw"][rows] == 0])
         rows = rows[np.argsort(labels[rows], kind="stable")]
         starts = np.unique(labels[rows], return_index=True)[1]
-        each = max(SHAPES // len(starts), FEWEST_PER_CLASS)
+        each = max(at_most(SHAPES, store) // len(starts), FEWEST_PER_CLASS)
         chosen = [rows[a:b][:each] for a, b in pairwise([*starts, len(rows)])]
         rows = np.sort(np.concatenate(chosen[:: len(chosen) // (MOST_CLASSES + 1) + 1]))
         self.shapes, self.labels = list(stored_shapes(store, rows)), labels[rows].astype(np.int64)
