@@ -96,12 +96,12 @@ def originals(data, methods=METHODS):
 
 
 def duplicates(data):
-    """Each `psb` mesh, and a turned copy of another size with half the faces; every other one is mirrored."""
+    """`psb`'s test meshes, each with a turned, resized copy of half the faces; every other is mirrored."""
     import point_cloud_utils
 
     rng, scales = np.random.default_rng(0), {}
     with tempfile.TemporaryDirectory() as scratch:
-        for number, file in enumerate(sorted(data.glob("psb/*/*/*.off"))):
+        for number, file in enumerate(sorted(data.glob("psb/*/test/*.off"))):
             mesh, scales[number] = pgitool.read_shape(file), (-1) ** number * rng.uniform(0.3, 3)
             fewer = point_cloud_utils.decimate_triangle_mesh(mesh.vertices, mesh.faces, len(mesh.faces) // 2)
             save(Path(scratch, "m", f"{number}-a.ply"), mesh)

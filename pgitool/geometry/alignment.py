@@ -21,7 +21,8 @@ SHARES = 0.99, 0.99, 0.75
 SURFACE_FACTOR, SURFACE_SLACK = 1.1, np.array([0.007, 0.005])  # times a cloud's own, and in RMS radii
 # Each of the next two is for evenly spread points, then for random ones.
 MOST_GAP = 1.1, 1.25  # two samplings of one surface lie about 0.8 and 1 apart
-SPREAD_SLACK = np.array([0.03, 0.12])  # between their spreads along an axis, as a share
+AXIS_SLACK = 0.02, 0.06  # axes whose spreads are this close may trade places
+SPREAD_SLACK = 0.12  # between two copies' spreads along an axis, as a share; remeshing thins slender parts
 FLAT = 0.002  # a spread that rounding could give
 HOPELESS = 0.45  # share of points beyond the third limit; a wrong choice among near symmetries leaves fewer
 DOUBTFUL = 0.05  # share of a few points left over, at which the rest need not be measured
@@ -69,7 +70,7 @@ def framed(points: np.ndarray, normals: np.ndarray | None = None) -> Framed:
 def may_match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """From the [..., FACTS] of each, whether their spreads are alike. It rules out many pairs at once."""
     most = np.maximum(first, second)
-    limits = SPREAD_SLACK[most[..., UNEVEN, None].astype(int)] * most[..., SPREADS] + FLAT
+    limits = SPREAD_SLACK * most[..., SPREADS] + FLAT
     return (np.abs(first - second)[..., SPREADS] <= limits).all(axis=-1)
 
 
@@ -83,7 +84,7 @@ def match(first: Framed, second: Framed, attempts: int = ATTEMPTS) -> Match | No
     facts, own = np.maximum(first.facts, second.facts), first.facts[SPREADS]
     (rotations, squares), uneven = _rotations(), int(facts[UNEVEN])
     changes = np.abs(np.sqrt(squares @ own**2).reshape(-1, 3) - own)
-    rotations = rotations[np.maximum.reduce(changes.T.copy()) < 0.5 * SPREAD_SLACK[uneven]].reshape(-1, 3, 3)
+    rotations = rotations[np.maximum.reduce(changes.T.copy()) < AXIS_SLACK[uneven]].reshape(-1, 3, 3)
     spacing, roughness = facts[OWN][0], facts[OWN][1:]
     limits = np.array([MOST_GAP[uneven] * spacing, *(SURFACE_FACTOR * roughness + SURFACE_SLACK)])
     for mirrored in (False, True):

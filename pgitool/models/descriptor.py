@@ -14,15 +14,23 @@ from pgitool.models.layers.invariants import PAIR_FEATURES, PIXEL_FEATURES, Inva
 
 SIDE = 32  # of its images
 HEADS = 4
+TILT = np.array([[2, 3, 6], [3, -6, 2], [6, 2, -3]]) / 7  # any rotation that is far from the axes
 
 
 def descriptor_image(points: np.ndarray) -> np.ndarray:
     """The network's [4, SIDE, SIDE] input, for [P, 3] points of any number."""
     if len(points) > SIDE**2:
         points = points[poisson_select(points, SIDE**2)]
-    index = grid_layout(points, SIDE)
+    index = grid_layout(_own_pose(points), SIDE)
     weights = 1 / np.bincount(index.ravel())[index]
     return np.concatenate([points.T[:, index], weights[None]], dtype=np.float32)
+
+
+def _own_pose(points: np.ndarray) -> np.ndarray:
+    """So that a turned copy gets the same layout. Without `TILT`, rounding would pick the layout's signs."""
+    centred = points - points.mean(axis=0, dtype=np.float64)
+    along = centred @ np.linalg.eigh(centred.T @ centred)[1]
+    return np.copysign(1, (along * along * along).sum(axis=0)) * along @ TILT
 
 
 class Linear(nn.Linear):
