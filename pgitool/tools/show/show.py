@@ -100,7 +100,8 @@ def show(
         if view == "neighbours":
             queries, store = [Path(store), *queries], None
         elif view in ("pgi", "parts") and not (found or filtered or pgi):
-            save_sheet(file_sheet(*shape, view, up, ReadOptions(columns, parts)), file)
+            options = ReadOptions(None if columns is None else tuple(columns.split(",")), parts)
+            save_sheet(file_sheet(*shape, view, up, options), file)
             return ShowReport(file, view, [os.fspath(store)], [])
         else:
             raise PgiError(
