@@ -236,7 +236,7 @@ def test_distances_between_few_points_are_exported(store):
         onnxruntime.InferenceSession(pgitool.export_onnx(model, "m.onnx")),
         torch.rand(4, 3, 8, 8),
     )
-    expected = model.module(images).detach()
+    expected = model.network(images).detach()  # with its temperature
     np.testing.assert_allclose(session.run(None, {"image": images.numpy()})[0], expected, atol=1e-5)
 
 

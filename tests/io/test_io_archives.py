@@ -61,7 +61,7 @@ def test_every_layout_samples_alike_from_a_zip():
         return (
             len(report.failed),
             report.classes,
-            [v for k, v in arrays.items() if not k.endswith(("error", "seal"))],
+            {k: v for k, v in arrays.items() if not k.endswith(("error", "seal"))},
         )
 
     for folder in sorted(path for path in CASES.iterdir() if path.is_dir()):
