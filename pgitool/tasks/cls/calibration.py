@@ -24,7 +24,7 @@ USUAL_SCALE, SCALE_PRIOR = 1.5, 2.0  # one over the temperature without validati
 UNKNOWN_SHARE = 0.04  # of the validation shapes
 ENOUGH_VAL = 50  # shapes, to set that share by them alone
 RIDGE = 0.1
-SIGNAL_WEIGHTS = 1.0, 1.0, 0.5
+SIGNAL_WEIGHTS = 1.0, 0.5, 0.5  # see `Novelty.signals`
 
 
 def calibrate(labeller: Labeller, store: Store, rows: np.ndarray, val_rows: np.ndarray) -> None:
