@@ -18,7 +18,7 @@ def run(data):
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         pgitool.sample(data / "psb", "psb.zarr", draws=6)
         pgitool.encode("psb.zarr")
-        models = "window-unet", seg_baselines.per_pixel, seg_baselines.knn
+        models = "local-unet", seg_baselines.per_pixel, seg_baselines.knn
         runs = [pgitool.load(pgitool.train_seg("psb.zarr", model=model), model=model) for model in models]
         yield from compare("psb.zarr", *runs)
         yield labelling(runs[0], data / "psb/Teddy/test")
@@ -26,8 +26,10 @@ def run(data):
 
 def compare(store, *runs):
     ours, per_pixel, knn = (pgitool.eval_seg(store, run) for run in runs)
-    yield Result("point accuracy", ours["accuracy"], 0.91, detail=f"class mIoU {ours['class_miou']:.4f}")
-    yield Result("instance mIoU", ours["instance_miou"], 0.78)
+    yield Result("area right", ours["accuracy"], 0.94, detail=f"class mIoU {ours['class_miou']:.4f}")
+    yield Result("instance mIoU", ours["instance_miou"], 0.84)
+    for name in ("borders", "pieces"):
+        yield Result(f"{name} ÷ the truth's", ours[name], 1 / 1.15, 1.15)
     yield Result("minutes of training", runs[0].run.history[-1]["seconds"] / 60, at_most=30)
     for name, other, margin in (("per-pixel", per_pixel, 0.05), ("kNN", knn, 0)):
         detail = f"its accuracy {other['accuracy']:.4f}, mIoU {other['instance_miou']:.4f}"
