@@ -16,7 +16,7 @@ from pgitool.cli.output import (
     say,
 )
 from pgitool.report import item_name, log
-from pgitool.settings import POSES, SIZES
+from pgitool.settings import SIZES
 
 METRICS = {"accuracy": "Accuracy", "class_accuracy": "Class-mean accuracy"}
 SUSPECTS = 20  # listed, at most
@@ -28,11 +28,7 @@ SUSPECTS = 20  # listed, at most
 @options.pgi
 @options.batch
 @options.val
-@click.option(
-    "--pose",
-    type=click.Choice(POSES),
-    help="upright: shapes always come posed as in training; any: they have no common up.  [default: auto]",
-)
+@options.pose
 @click.option("--size", type=click.Choice(SIZES), help="Tell classes by size as well.  [default: auto]")
 @click.option("--joint", is_flag=True, help="Train ParaNet's unfolding network with the classifier.")
 @options.training
@@ -56,7 +52,7 @@ def train_cls(store: str | None, as_json: bool, **rest: Any) -> None:
 @options.run
 @options.own_model
 @options.metrics(METRICS)
-@click.option("--variations", is_flag=True, help="Also score the shapes turned, one-sided, noisy and sparse.")
+@options.variations
 @options.computing
 def eval_cls(store: str | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
     """Score a classifier on a store's test shapes.

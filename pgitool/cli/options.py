@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pgitool.settings import AXES, MAX_BATCH, MAX_EPOCHS, MAX_SEED, MAX_WORKERS, MIN_BATCH
+from pgitool.settings import AXES, MAX_BATCH, MAX_EPOCHS, MAX_SEED, MAX_WORKERS, MIN_BATCH, POSES
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -37,6 +37,14 @@ val = click.option(
     type=click.FloatRange(0, 1, max_open=True),
     metavar="SHARE",
     help="Share held out for validation; 0 trains on every shape.  [default: the store's, else 0.1]",
+)
+pose = click.option(
+    "--pose",
+    type=click.Choice(POSES),
+    help="upright: shapes always come posed as in training; any: they have no common up.  [default: auto]",
+)
+variations = click.option(
+    "--variations", is_flag=True, help="Also score the shapes turned, one-sided, noisy and so on."
 )
 own_model = click.option(
     "--model", metavar="FILE.py:FACTORY", help="Your own network's code, if the run was trained with one."

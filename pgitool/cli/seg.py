@@ -15,7 +15,6 @@ from pgitool.cli.output import (
     progress,
     say,
 )
-from pgitool.settings import POSES
 
 METRICS = {"accuracy": "Accuracy", "instance_miou": "Instance mIoU", "class_miou": "Class mIoU"}
 
@@ -28,11 +27,7 @@ METRICS = {"accuracy": "Accuracy", "instance_miou": "Instance mIoU", "class_miou
 @options.pgi
 @options.batch
 @options.val
-@click.option(
-    "--pose",
-    type=click.Choice(POSES),
-    help="upright: shapes always come posed as in training; any: in any pose.  [default: auto]",
-)
+@options.pose
 @options.training
 def train_seg(store: str | None, as_json: bool, **rest: Any) -> None:
     """Train one part segmenter for all categories, into a folder under runs/.
@@ -54,7 +49,7 @@ def train_seg(store: str | None, as_json: bool, **rest: Any) -> None:
 @options.run
 @options.own_model
 @options.metrics(METRICS)
-@click.option("--variations", is_flag=True, help="Also score the shapes turned, one-sided, noisy and so on.")
+@options.variations
 @options.computing
 def eval_seg(store: str | None, metrics: list[str], as_json: bool, **rest: Any) -> None:
     """Score a segmenter on a store's test shapes.
