@@ -176,10 +176,11 @@ class PgiStream(torch.utils.data.IterableDataset[Batch]):
         check_range("batch", batch, 1, 1 << 30)
         check_range("seed", seed, 0, MAX_SEED)
         store = open_store(store)
-        self.pgi, self.classes, self.parts = store.choose_encoding(pgi), store.classes, store.header["parts"]
+        self.pgi = store.choose_encoding(pgi)
         self.batch, self.shuffle, self.seed = batch, shuffle, seed
         buffer_bytes = _default_buffer(own_memory()) if buffer_bytes is None else buffer_bytes
         self._shapes = ShapeStream(images_of(store, self.pgi, augment, normals, parts), split, buffer_bytes)
+        self.classes, self.parts = self._shapes.classes, self._shapes.parts
         self._steps = self._shapes.steps(batch, self._ranks)
         # Each worker's next epoch. Workers are copies, new or lasting, so they count in shared memory.
         self._epochs = torch.zeros(MAX_WORKERS, dtype=torch.int64).share_memory_()
