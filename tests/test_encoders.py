@@ -40,7 +40,7 @@ def test_direct_is_smooth_and_refuses_too_few_pixels():
         grid_layout(points, 31)
 
 
-@pytest.mark.parametrize("offset", [1, 7, 8, 13, 32])
+@pytest.mark.parametrize("offset", [1, 7, 8, 13, 16, 27, 32])
 def test_a_sweep_equals_its_plain_twin(offset):
     rng = np.random.default_rng(offset)
     state, target = rng.random((4, offset + 40), np.float32), rng.random((3, offset + 40), np.float32)

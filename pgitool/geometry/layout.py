@@ -12,7 +12,7 @@ import numpy as np
 from pgitool.errors import PgiError
 from pgitool.geometry.frames import unit_planes
 from pgitool.geometry.jit import inner, kernel
-from pgitool.geometry.lanes import LANES, swap_lanes
+from pgitool.geometry.lanes import NARROW, TILE, WIDE, swap_narrow, swap_wide, transpose_tile
 from pgitool.geometry.validate import ShapeLike, as_points
 
 ROUNDS = 44
@@ -89,23 +89,33 @@ def _blur_down(source: np.ndarray, out: np.ndarray, side: int, radius: int, tota
 
 @inner
 def _transpose(source: np.ndarray, out: np.ndarray, side: int) -> None:
-    width = np.uint64(side)
     for plane in range(len(source)):
-        values, turned = source[plane], out[plane]
-        for y in range(width):
-            for x in range(width):
-                turned[y * width + x] = values[x * width + y]
+        first = plane * source.shape[1]
+        if side >= TILE:
+            for down in range(0, side, TILE):
+                for across in range(0, side, TILE):
+                    y, x = min(down, side - TILE), min(across, side - TILE)  # the last tiles overlap
+                    transpose_tile(source, out, first + y * side + x, first + x * side + y, side)  # type: ignore[call-arg]
+        else:
+            for pixel in range(side * side):
+                out[plane, pixel] = source[plane, pixel % side * side + pixel // side]
 
 
 @kernel
 def sweep_pairs(state: np.ndarray, target: np.ndarray, size: int, offset: int) -> None:
     """Offer each of a flattened image's `size` pixels one swap with the pixel `offset` further on."""
-    if LANES <= offset <= size - LANES:
-        for first in range(0, size - offset, LANES):
-            first = min(first, size - offset - LANES)
-            swap_lanes(state, target, first, first + offset)  # type: ignore[call-arg]
+    pairs = size - offset
+    if min(offset, pairs) >= WIDE:
+        for first in range(0, pairs, WIDE):
+            first = min(first, pairs - WIDE)
+            swap_wide(state, target, first, first + offset)
         return
-    for a in range(size - offset):  # images too small for whole vectors
+    if min(offset, pairs) >= NARROW:
+        for first in range(0, pairs, NARROW):
+            first = min(first, pairs - NARROW)
+            swap_narrow(state, target, first, first + offset)
+        return
+    for a in range(pairs):  # images too small for whole vectors
         b, dot = a + offset, np.float32(0)
         for plane in range(3):
             dot += (state[plane, a] - state[plane, b]) * (target[plane, a] - target[plane, b])
