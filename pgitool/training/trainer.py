@@ -21,6 +21,7 @@ from pgitool.report import Progress, log, silent
 from pgitool.store.format import TRAIN, VAL
 from pgitool.store.store import Store, open_store
 from pgitool.training.leaks import training_record
+from pgitool.training.load import FreeCores
 from pgitool.training.parallel import plain_norms
 from pgitool.training.ranks import together
 from pgitool.training.runs import Run, start_run, unfinished_runs
@@ -41,7 +42,7 @@ def train(kind: type[Task], options: Options) -> Run:
     with together(options.device) as device, torch_threads(options.workers):
         store = open_store(options.store)
         task, run = (_resumed if options.resume else _started)(kind, store, options)
-        _fit(task, run, device, options.progress)
+        _fit(task, run, device, options.progress, None if options.workers else FreeCores())
     return run
 
 
@@ -94,7 +95,7 @@ def _resumed(kind: type[Task], store: Store, options: Options) -> tuple[Task, Ru
     return task, run
 
 
-def _fit(task: Task, run: Run, device: torch.device, progress: Progress) -> None:
+def _fit(task: Task, run: Run, device: torch.device, progress: Progress, cores: FreeCores | None) -> None:
     """Train to the end of the schedule, from the run's checkpoint if it has one.
 
     Every rank calls it, with a task that serves that rank's share. Only the first writes and shows progress.
@@ -128,6 +129,8 @@ def _fit(task: Task, run: Run, device: torch.device, progress: Progress) -> None
                         norm.momentum = 1 / (step + 1)
                     total += stepper.step(batch, schedule.factor(step, schedule.epochs * task.steps))
                     advance(1)
+                    if cores:
+                        cores.adjust()
                 loss = sum(ranks.gather(total.item())) / (size * task.steps)
                 if not math.isfinite(loss):
                     raise PgiError(f"the loss is not finite in epoch {epoch + 1}; try another --seed")
