@@ -1,14 +1,13 @@
-"""A column as a Zarr array in which one shard of rows is one file."""
+"""A column as a Zarr array in which one shard of rows is one file.
+
+Zarr is imported where it is used, as that takes long and a prediction opens no store.
+"""
 
 import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.buffer.cpu import Buffer
-from zarr.storage import MemoryStore
 
 from pgitool.store.chunks import Layout
 from pgitool.store.format import Column
@@ -66,15 +65,13 @@ class ShardedArray:
 
     def _metadata(self, rows: int) -> bytes:
         column, layout = self.column, self.layout
-        made: dict[str, Any] = {}
-        zarr.create_array(
-            MemoryStore(made),
+        made = _created(
+            layout.level,
             shape=(rows, *column.shape),
             dtype=column.dtype,
             fill_value=column.fill,
             chunks=(layout.chunk_rows, *column.shape),
             shards=(self.shard_rows, *column.shape) if layout.wide else None,
-            compressors=(ZstdCodec(level=layout.level), Crc32cCodec()),
             chunk_key_encoding={"name": "default", "separator": "."},
             dimension_names=(column.along, *column.dimensions),
         )
@@ -101,11 +98,7 @@ class ShardedArray:
 def write_bytes(folder: Location, data: bytes) -> None:
     """Keep `data` as a one-dimensional array of bytes."""
     values = np.frombuffer(data, np.uint8)
-    made: dict[str, Any] = {}
-    codecs, names = (ZstdCodec(level=1), Crc32cCodec()), [f"{folder.name}_byte"]
-    zarr.create_array(
-        MemoryStore(made), data=values, chunks=values.shape, compressors=codecs, dimension_names=names
-    )
+    made = _created(1, data=values, chunks=values.shape, dimension_names=[f"{folder.name}_byte"])
     for key, content in made.items():
         write_file(folder / key, content.to_bytes())
 
@@ -124,7 +117,9 @@ def read_bytes(folder: Location) -> bytes | None:
 
 def is_group(folder: Location) -> bool:
     """Whether Zarr can open `folder` as a group."""
-    held = MemoryStore({"zarr.json": Buffer.from_bytes(read_file(folder / "zarr.json") or b"")})
+    import zarr
+
+    held = _in_memory({"zarr.json": read_file(folder / "zarr.json") or b""})
     try:
         zarr.open_group(held, mode="r", zarr_format=3)
     except Exception:  # the parser's errors have no common kind
@@ -132,9 +127,29 @@ def is_group(folder: Location) -> bool:
     return True
 
 
+def _created(level: int, **options: Any) -> dict[str, Any]:
+    """The files of a new array, by their keys."""
+    import zarr
+    from zarr.codecs import Crc32cCodec, ZstdCodec
+    from zarr.storage import MemoryStore
+
+    made: dict[str, Any] = {}
+    zarr.create_array(MemoryStore(made), compressors=(ZstdCodec(level=level), Crc32cCodec()), **options)
+    return made
+
+
+def _in_memory(files: dict[str, bytes]) -> Any:
+    from zarr.core.buffer.cpu import Buffer
+    from zarr.storage import MemoryStore
+
+    return MemoryStore({key: Buffer.from_bytes(data) for key, data in files.items()})
+
+
 def _through_zarr(metadata: bytes, key: str, data: bytes, rows: slice) -> np.ndarray | None:
     """Rows of an array of which only the file `key` is at hand. It is in memory, so a failure is damage."""
-    held = MemoryStore({"zarr.json": Buffer.from_bytes(metadata), key: Buffer.from_bytes(data)})
+    import zarr
+
+    held = _in_memory({"zarr.json": metadata, key: data})
     try:
         return np.asarray(zarr.open_array(held, mode="r", zarr_format=3)[rows])
     except MemoryError:

@@ -7,10 +7,6 @@ from contextlib import suppress
 from threading import Lock
 from typing import Any, TypeVar
 
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore
-
 from pgitool.errors import AccessError, PgiError
 
 T = TypeVar("T")
@@ -40,12 +36,16 @@ class ConditionError(AccessError):
 
 
 def get(bucket: str, key: str) -> bytes:
+    from zarr.core.buffer import default_buffer_prototype  # Zarr is too slow to import for nothing
+
     found = _ask(bucket, key, lambda system: _store(system, bucket).get(key, default_buffer_prototype()))
     assert found is not None
     return found.to_bytes()
 
 
 def put(bucket: str, key: str, data: bytes) -> None:
+    from zarr.core.buffer import default_buffer_prototype
+
     value = default_buffer_prototype().buffer.from_bytes(data)
     _ask(bucket, key, lambda system: _store(system, bucket).set(key, value))
 
@@ -63,11 +63,15 @@ def call(operation: str, bucket: str, key: str, **arguments: Any) -> dict[str, A
     return _ask(bucket, key, request)
 
 
-def _store(system: Any, bucket: str) -> FsspecStore:
+def _store(system: Any, bucket: str) -> Any:
+    from zarr.storage import FsspecStore
+
     return FsspecStore(system, path=bucket, allowed_exceptions=())  # by default a lost bucket reads as empty
 
 
 def _ask(bucket: str, key: str, request: Callable[[Any], Awaitable[T]]) -> T:
+    from zarr.core.sync import sync
+
     system = _system()
 
     async def answer() -> T:
@@ -123,6 +127,8 @@ def _system() -> Any:
 
 
 def _close(system: Any, process: int) -> None:
+    from zarr.core.sync import sync
+
     async def close() -> None:
         await (await system.set_session()).close()
 

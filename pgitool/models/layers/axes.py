@@ -30,6 +30,8 @@ def _candidates() -> np.ndarray:
     """[N, 3, 3] frames, an axis per row: `HEADINGS` that keep z, then ones spread evenly over all poses."""
     count = 24 * CANDIDATES
     steps = np.arange(count) + 0.5
+    last = np.sqrt(1 - steps / count) * np.cos(math.tau * steps / SPIRAL[1])
+    steps = steps[np.abs(last) > 0.85]  # a symmetry of the cube takes any frame to within 63° of the axes
     radii, angles = np.sqrt([steps, count - steps]), math.tau * steps / np.array(SPIRAL)[:, None]
     quaternions = np.concatenate([radii * np.sin(angles), radii * np.cos(angles)]).T
     closeness = np.abs(quaternions @ Rotation.create_group("O").as_quat().T)
