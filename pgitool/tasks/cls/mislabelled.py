@@ -17,6 +17,7 @@ LOOKS, EPOCHS_PER_LOOK = 8, 5  # passes over the training shapes, at most; and t
 EARLY = 0.03, 0.3  # shares of the training
 LEAD = 0.2  # in probability, on average
 ABOVE_CLASS = 0.6  # the class's median lead; a class that is just slow to be learned has no suspects
+LIKE_RIVAL = 0.5  # of the other class's median lead on its own shapes; a shape between the two is only hard
 
 
 def early_epochs(epochs: int) -> set[int]:
@@ -36,17 +37,21 @@ def suspects(store: Store, rows: np.ndarray, looks: list[Tensor]) -> dict[str, T
     """What a run keeps, from the `leads` of `rows` at each look."""
     each, rivals = torch.stack(looks).unbind(2)
     lead, labels = each.mean(dim=0), store.summary["label"][rows]
-    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    usual = lead[np.lexsort((lead.numpy(), classes))[counts.cumsum() - counts // 2 - 1]][classes]  # medians
+    present, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    usual, rival = torch.zeros(len(store.classes)), rivals.mode(dim=0).values.long()
+    usual[present.tolist()] = lead[
+        np.lexsort((lead.numpy(), classes))[counts.cumsum() - counts // 2 - 1]
+    ]  # medians
+    least = torch.maximum(usual[labels.tolist()] + ABOVE_CLASS, -LIKE_RIVAL * usual[rival]).clamp(min=LEAD)
     order = lead.argsort(descending=True, stable=True)
-    order = order[(lead > (usual + ABOVE_CLASS).clamp(min=LEAD))[order]]
+    order = order[(lead > least)[order]]
     if not len(order):
         return {}
     chosen = rows[order.numpy()]
     return {
         "suspect_digests": torch.from_numpy(store.summary["digest"][chosen].view(np.int64)),
         "suspect_labels": torch.from_numpy(store.summary["label"][chosen]),
-        "suspect_rivals": rivals[:, order].mode(dim=0).values.long(),
+        "suspect_rivals": rival[order],
     }
 
 
