@@ -7,16 +7,19 @@ from pgitool.geometry.neighbours import nearest, tree_of
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.io.parts import element_count
 
-VOTERS = 6  # nearest samples
+VOTERS, MANY_VOTERS = 6, 12  # nearest samples; the second where several samplings were drawn
 SOFTNESS = 0.1  # of the farthest voter's squared distance; keeps the nearest from deciding alone
 FACING = 4.0  # a voter at a right angle counts e to this power times less
 BLOCK = 1 << 18  # faces or points, labelled at once
 MOST_CUT_FACES = 2_000_000  # a graph cut's time grows faster than the mesh
 
 
-def interpolate(samples: Cloud, chances: np.ndarray, places: Cloud) -> np.ndarray:
-    """The [S, parts] `chances` of `samples`, blended at `places`. Normals favour those that face alike."""
-    tree, voters = tree_of(samples.points), range(1, min(VOTERS, len(chances)) + 1)
+def interpolate(samples: Cloud, chances: np.ndarray, places: Cloud, count: int) -> np.ndarray:
+    """The [S, parts] `chances` of `samples`, blended at `places` from the nearest `count`.
+
+    Normals favour those that face alike.
+    """
+    tree, voters = tree_of(samples.points), range(1, min(count, len(chances)) + 1)
     found = np.empty((len(places.points), chances.shape[1]), np.float32)
     for start in range(0, len(found), BLOCK):
         some = slice(start, start + BLOCK)
@@ -29,15 +32,16 @@ def interpolate(samples: Cloud, chances: np.ndarray, places: Cloud) -> np.ndarra
 
 
 def transfer(
-    shape: Shape, graph: FaceGraph | None, samples: Cloud, chances: np.ndarray
+    shape: Shape, graph: FaceGraph | None, samples: Cloud, chances: np.ndarray, samplings: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """A part and its probability for each point, or each triangle of a mesh with its `graph`."""
+    voters = VOTERS if samplings == 1 else MANY_VOTERS
     if isinstance(shape, Cloud):
-        chances = interpolate(samples, chances, shape)
+        chances = interpolate(samples, chances, shape, voters)
         return chances.argmax(axis=1), chances.max(axis=1)
     assert graph is not None
     centres, kept = shape.vertices[shape.faces].mean(axis=1), graph.surface.kept
-    chances = interpolate(samples, chances, Cloud(centres[kept], graph.normals))
+    chances = interpolate(samples, chances, Cloud(centres[kept], graph.normals), voters)
     labels = graph.smooth(chances) if len(kept) <= MOST_CUT_FACES else chances.argmax(axis=1)
     # Repeated and flat faces follow the nearest that counts.
     rows = np.arange(len(kept)) if len(kept) == len(centres) else nearest(centres[kept], centres)[1][:, 0]
