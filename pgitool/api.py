@@ -134,13 +134,20 @@ def embed_points(
 
 
 def upsample_points(
-    points: ShapeLike, ratio: float = 4, *, run: PathLike | None = None, device: str | None = None
+    points: ShapeLike,
+    ratio: float = 4,
+    *,
+    run: PathLike | None = None,
+    keep_input: bool = False,
+    drop_strays: bool = False,
+    device: str | None = None,
 ) -> np.ndarray:
     """`ratio` times as many points as the [P, 3] `points`, in float64 and in the same coordinates."""
     cloud = as_cloud(points)
     from pgitool.tasks.pu.models import load_upsampler  # this needs torch
 
-    return load_upsampler(run, device=device).predict(cloud, ratio).points
+    upsampler = load_upsampler(run, device=device)
+    return upsampler.predict(cloud, ratio, keep_input=keep_input, drop_strays=drop_strays).points
 
 
 def _cloud(given: ShapeLike, up: str) -> Cloud:

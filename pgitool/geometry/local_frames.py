@@ -42,7 +42,7 @@ def planes(offsets: np.ndarray) -> tuple[Charts, np.ndarray]:
     return Charts(frames, np.zeros((len(offsets), 6), np.float32)), relief
 
 
-class Survey:
+class Neighbourhoods:
     """The neighbours of P points, given the last `charts` of those and of all that they link to.
 
     `lift` is how far each point's estimate of the surface lies above its measured position.

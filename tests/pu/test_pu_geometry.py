@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.special import softmax
 
 from pgitool.geometry.charts import locate
-from pgitool.geometry.local_frames import Survey, offsets_to, planes
+from pgitool.geometry.local_frames import Neighbourhoods, offsets_to, planes
 from pgitool.geometry.patches import compact_groups, link_points
 from pgitool.geometry.poisson import poisson_select
 from pgitool.geometry.scanner import range_image
@@ -79,7 +79,9 @@ def test_what_a_round_sees_does_not_depend_on_the_pose():
     def seen(points):
         graph = link_points(points)
         offsets = offsets_to(points, graph.links, graph.spacing)
-        return Survey(offsets, graph.links, planes(offsets)[0], np.zeros(len(points))).look(slice(None))[1]
+        return Neighbourhoods(offsets, graph.links, planes(offsets)[0], np.zeros(len(points))).look(
+            slice(None)
+        )[1]
 
     points = sphere(200) * [1, 0.7, 0.4]
     np.testing.assert_allclose(seen(points @ rotation(1) * 7), seen(points), atol=2e-3)

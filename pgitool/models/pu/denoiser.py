@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from pgitool.geometry.charts import Charts
 from pgitool.geometry.layout import grid_layout
-from pgitool.geometry.local_frames import Survey, offsets_to, planes
+from pgitool.geometry.local_frames import Neighbourhoods, offsets_to, planes
 from pgitool.geometry.neighbours import nearest
 from pgitool.models.pu.rounds import Round, to_array, unit
 
@@ -77,8 +77,8 @@ class Denoiser(nn.Module):
             lift = (
                 np.einsum("pd,pd->p", points[active] - measured[active], charts.frames[:, 2]) / scale[active]
             )
-            survey = Survey(offsets_to(points, links, scale), links, charts, lift)
-            features, fitted = layer(features, survey, relief)
+            around = Neighbourhoods(offsets_to(points, links, scale), links, charts, lift)
+            features, fitted = layer(features, around, relief)
             rise, along_x, along_y = fitted.heights[:3]
             slope = unit(torch.stack([-along_x, -along_y, torch.ones_like(rise)]))
             axes = torch.from_numpy(fitted.frames.transpose(1, 2, 0).copy()).to(device)

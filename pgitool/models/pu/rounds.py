@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pgitool.geometry.charts import Charts
-from pgitool.geometry.local_frames import LIFT, MEASURES, Survey
+from pgitool.geometry.local_frames import LIFT, MEASURES, Neighbourhoods
 from pgitool.geometry.quadrics import fit_quadrics, solve_normal_equations
 
 CPU_ROWS, GPU_ROWS = 1024, 1 << 16  # points at once; the edges of more fall out of a CPU's cache
@@ -110,13 +110,13 @@ class Round(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.head = zeroed(nn.Linear(width, edge + (16 if moves else 12)))
 
-    def forward(self, features: Tensor, survey: Survey, relief: Tensor) -> tuple[Tensor, Fitted]:
-        """New features and sheets for the first P points, which `survey` links to any of `features`."""
+    def forward(self, features: Tensor, around: Neighbourhoods, relief: Tensor) -> tuple[Tensor, Fitted]:
+        """New features and sheets for the first P points, which `around` links to any of `features`."""
         own, other = self.ends(features).chunk(2, 1)
-        count, other = len(survey.links), other.contiguous()
+        count, other = len(around.links), other.contiguous()
         size = count if torch.is_grad_enabled() else CPU_ROWS if features.is_cpu else GPU_ROWS
         parts = [
-            self._fit(features[rows], own[rows].contiguous(), other, survey, rows, relief[rows])
+            self._fit(features[rows], own[rows].contiguous(), other, around, rows, relief[rows])
             for rows in (slice(start, min(start + size, count)) for start in range(0, count, size))
         ]
         if len(parts) == 1:
@@ -126,11 +126,17 @@ class Round(nn.Module):
         return torch.cat(updated), Fitted(np.concatenate(frames), torch.cat(heights, 1), torch.cat(shifts, 1))
 
     def _fit(
-        self, features: Tensor, own: Tensor, other: Tensor, survey: Survey, rows: slice, relief: Tensor
+        self,
+        features: Tensor,
+        own: Tensor,
+        other: Tensor,
+        around: Neighbourhoods,
+        rows: slice,
+        relief: Tensor,
     ) -> tuple[Tensor, Fitted]:
-        frames, measures = survey.look(rows)
+        frames, measures = around.look(rows)
         seen = torch.from_numpy(measures).to(own.device)
-        links = torch.from_numpy(survey.links[rows].T.astype(np.int64, order="C")).to(own.device)
+        links = torch.from_numpy(around.links[rows].T.astype(np.int64, order="C")).to(own.device)
         edges = (edges_of(other, links, seen, self.geometry).view(*links.shape, -1) + own).relu_()
         edges = self.edge(edges.flatten(0, 1)).relu_().view_as(edges)  # [K, P, edge]
         features = features.to(edges.dtype)

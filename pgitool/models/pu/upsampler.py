@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pgitool.geometry.charts import Charts
-from pgitool.geometry.local_frames import MEASURES, Survey, approach, offsets_to, planes
+from pgitool.geometry.local_frames import MEASURES, Neighbourhoods, approach, offsets_to, planes
 from pgitool.geometry.patches import Graph
 from pgitool.models.pu.rounds import Fitted, Round, edges_of, height, unit, zeroed
 
@@ -65,7 +65,9 @@ class Upsampler(nn.Module):
         relief, rounds = torch.from_numpy(flatness).to(device), []
         features = relief.new_zeros(1, self.width).expand(len(links), -1)
         for number, layer in enumerate(self.rounds):
-            features, fitted = layer(features, Survey(offsets, links, charts, charts.heights[:, 0]), relief)
+            features, fitted = layer(
+                features, Neighbourhoods(offsets, links, charts, charts.heights[:, 0]), relief
+            )
             charts = fitted.charts()
             rounds.append(fitted)
             if number == min(1, len(self.rounds) - 2):
