@@ -20,7 +20,6 @@ QUICK = (
 SLOW = (
     "classification",
     "small_sets",
-    "papers",
     "search",
     "segmentation",
     "shapenetpart",

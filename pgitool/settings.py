@@ -8,6 +8,7 @@ from numbers import Integral
 from pgitool.errors import PgiError
 
 METHODS = ("poisson", "fps", "random")
+UNFOLDING_LOSSES = ("smooth", "paper")
 POSES = ("auto", "upright", "any")
 SIZES = ("auto", "yes", "no")
 AXES = ("x", "y", "z")

@@ -11,6 +11,7 @@ from toys import labelled, toy, write_folder
 
 import pgitool
 import pgitool.tasks.seg.train
+from pgitool.encoders.batching import nearest_images
 from pgitool.models.registry import MODELS
 from pgitool.tasks.cls.settings import ClsOptions
 from pgitool.tasks.cls.train import Classification
@@ -32,6 +33,13 @@ def test_encodings_agree(tmp_path, mode):
         store = pgitool.open_store("out.zarr")
         vectors = [store.read_encoded(name, ["vector"], np.arange(9))["vector"] for name in ("cpu", "cuda")]
         np.testing.assert_allclose(*vectors, atol=1e-4)
+
+
+def test_resampling_agrees():
+    places = torch.rand(4, 1024, 2, generator=torch.Generator().manual_seed(0))
+    (cpu, kept), (gpu, kept_there) = (nearest_images(places.to(name), 128) for name in ("cpu", "cuda"))
+    assert (cpu == gpu.cpu()).float().mean() > 0.999  # all but ties, within float32
+    assert kept_there == pytest.approx(kept, abs=0.002)
 
 
 def test_upsampling_agrees():

@@ -9,11 +9,13 @@ from toys import toy
 
 from pgitool import PgiError, grid_layout, sample_shape
 from pgitool.encoders import MODES, Encoder, makes_vectors, on_io
-from pgitool.encoders.unfolding_start import Start, coarse_logits
+from pgitool.encoders.batching import nearest_images
+from pgitool.encoders.unfolding_start import Start, grid_logits
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.layout import smallest_side, sweep_pairs
+from pgitool.geometry.plane import nearest_in_plane
 from pgitool.geometry.quality import image_quality
-from pgitool.geometry.resampling import keep_every_point, pixel_places, resample_nearest
+from pgitool.geometry.resampling import keep_every_point, pixel_places
 from pgitool.models.layers.neighbours import nearest_rows
 from pgitool.models.layers.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
@@ -65,6 +67,27 @@ def test_quality_is_the_same_by_all_pairs_and_by_a_tree(monkeypatch):
     assert image_quality(points, index) == pytest.approx(by_pairs, rel=1e-5)
 
 
+def resample_nearest(embedding, side):
+    return nearest_images(torch.from_numpy(embedding)[None], side)[0][0].numpy()
+
+
+@given(st.integers(1, 300), st.integers(1, 7), st.sampled_from([0.0, 1e-3, 1.0]), st.sampled_from([1, 8]))
+def test_neighbours_in_a_plane_equal_those_of_all_pairs(count, k, height, power):
+    rng, k = np.random.default_rng(count), min(k, count)
+    points, queries = rng.random((count, 2)) ** power * [1, height], 1.6 * rng.random((50, 2)) - 0.3
+    distances = cdist(queries, points)
+    found = np.take_along_axis(distances, nearest_in_plane(points, queries, k), axis=1)
+    assert found == pytest.approx(np.sort(distances, axis=1)[:, :k], abs=1e-12)
+
+
+def test_resampling_by_all_pairs_as_on_a_gpu_equals_the_cpus(monkeypatch):
+    places = torch.rand(3, 60, 2, generator=torch.Generator().manual_seed(0))
+    index, kept = nearest_images(places, 9)
+    assert kept == [len(image.unique()) / 60 for image in index]
+    monkeypatch.setattr("pgitool.models.layers.neighbours.TREE_DIMENSIONS", 0)
+    assert torch.equal(nearest_images(places, 9)[0], index)
+
+
 @given(st.integers(2, 300), st.integers(0, 20), st.sampled_from([0.0, 0.01, 1.0]))
 def test_lossless_resampling_keeps_every_point_however_crowded(count, extra, spread):
     embedding = 0.5 + spread * (np.random.default_rng(count).random((count, 2)) - 0.5)
@@ -98,7 +121,7 @@ def test_repulsion_is_equations_2_and_3():
 
 def test_the_start_is_the_papers_network():
     points = np.stack([cloud("rod", 256), cloud("box", 256)])
-    start = Start(points, np.stack([coarse_logits(cloud, 0) for cloud in points]), 0, torch.device("cpu"))
+    start = Start(points, np.stack([grid_logits(cloud, 0) for cloud in points]), 0, torch.device("cpu"))
     mlps = start.mlps(start.readout)
     assert [[w.shape[1] for w, _ in mlp] for mlp in mlps] == [[3, 256, 128, 64], [2, 256, 128, 64]]
     expected = start.output(start.readout).sigmoid()

@@ -13,10 +13,9 @@ from pgitool.models.interface import parameter_options
 from pgitool.models.registry import MODELS
 from pgitool.tasks.cls.settings import ClsOptions
 from pgitool.tasks.cls.train import Classification
-from pgitool.tasks.paranet import Pretraining
+from pgitool.tasks.paranet import ParanetOptions, Pretraining
 from pgitool.tasks.pu.train import PuOptions, Upsampling
 from pgitool.tasks.seg.train import Segmentation, SegOptions
-from pgitool.training.settings import Options
 from pgitool.training.stepper import Stepper
 from pgitool.training.trainer import new_task
 
@@ -24,7 +23,7 @@ TASKS = {
     "cls": (Classification, partial(ClsOptions, batch=6)),
     "seg": (Segmentation, SegOptions),
     "pu": (Upsampling, PuOptions),
-    "paranet": (Pretraining, Options),
+    "paranet": (Pretraining, ParanetOptions),
 }
 EXAMPLES = [
     (task, f"{ROOT}/examples/own_networks.py:{name}")

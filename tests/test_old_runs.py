@@ -45,12 +45,14 @@ def test_a_version_1_store_keeps_its_rows_and_splits(released):
 
 def test_pretraining_of_version_1_resumes_without_its_validation_shapes(store):
     """That version held out one of a class's six training shapes, and recorded no `val`."""
-    from pgitool.tasks.paranet import Pretraining
-    from pgitool.training.settings import Options
+    from pgitool.tasks.paranet import ParanetOptions, Pretraining
     from pgitool.training.trainer import train
 
     with pytest.raises(KeyboardInterrupt):
-        train(Pretraining, Options(store=store, model="pointnet", epochs=1, val=0.1, progress=interrupting))
+        train(
+            Pretraining,
+            ParanetOptions(store=store, model="pointnet", epochs=1, val=0.1, progress=interrupting),
+        )
     file = store.with_name("runs") / "paranet-001/run.json"
     record = json.loads(file.read_text())
     del record["settings"]["val"]

@@ -15,14 +15,19 @@ import pgitool
 from pgitool import Augmentation, PgiError, open_store
 from pgitool.data.dataset import ShapeDataset
 from pgitool.data.splits import split_rows
-from pgitool.geometry.resampling import resample_nearest
+from pgitool.encoders.batching import nearest_images
+from pgitool.geometry.estimated_normals import with_normals
+from pgitool.geometry.quality import image_quality
 from pgitool.models.cls.paranet_sc import ParaNetSc
 from pgitool.models.cls.pe_net import PointEmbedding
 from pgitool.models.cls.window_net import WindowNet
 from pgitool.models.layers import neighbours
 from pgitool.models.layers.backbones import EdgeConv
+from pgitool.models.layers.unfolding import roughness, unevenness
 from pgitool.models.paranet import Joint, Unfolder, resample_softly
-from pgitool.tasks.cls.train import inputs_of
+from pgitool.tasks.cls.settings import ClsOptions
+from pgitool.tasks.cls.train import Classification, inputs_of
+from pgitool.training.trainer import new_task
 from pgitool.weights.files import Weights, save_tensors, shipped
 
 
@@ -60,7 +65,7 @@ def test_soft_resampling_is_equations_5_and_6_and_cools_into_equation_4():
     warm = resample_softly(points, places, 6, torch.tensor(0.1))
     torch.testing.assert_close(warm[0, :, 0, 5], (-distance / 0.1).softmax(0) @ points[0, near])
     cold = resample_softly(points, places, 6, torch.tensor(1e-6))
-    torch.testing.assert_close(cold[0].permute(1, 2, 0), points[0][resample_nearest(places[0].numpy(), 6)])
+    torch.testing.assert_close(cold[0].permute(1, 2, 0), points[0][nearest_images(places, 6)[0][0]])
 
 
 def test_the_task_loss_alone_moves_the_unfolder():
@@ -113,9 +118,88 @@ def test_pe_net_ignores_order_repeats_and_the_sign_of_normals(monkeypatch):
     torch.testing.assert_close(encoder(other, torch.tensor([20])), vector)
 
 
-@pytest.mark.parametrize("backbone", ["dgcnn", "pointnet"])
-def test_pre_training_spreads_points_and_its_weights_encode(store, backbone):
-    run = pgitool.train_paranet(model=backbone, epochs=5)
+def test_estimated_normals_are_those_of_the_surface_and_given_ones_stay():
+    points = F.normalize(torch.randn(1000, 3)).numpy()
+    cloud = with_normals(np.c_[points, 0 * points])
+    assert np.array_equal(cloud[:, :3], points)
+    assert np.abs((cloud[:, 3:] * points).sum(axis=1)).mean() > 0.99
+    given = np.c_[points, np.tile([0, 0, 1], (1000, 1))]
+    assert np.array_equal(with_normals(given), given)
+    assert np.isfinite(with_normals(np.zeros((2, 6), np.float32))).all()
+
+
+def test_pe_net_estimates_normals_alike_in_training_prediction_and_encoding(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(12):
+        kind, split = ("ball", "rod")[number % 2], "test" if number < 2 else "train"
+        (tmp_path / "c" / kind / split).mkdir(parents=True, exist_ok=True)
+        points = pgitool.sample_shape(toy(kind), 64, seed=number).points * rng.uniform(0.7, 1.3, 3)
+        np.save(f"c/{kind}/{split}/{number}.npy", points)
+    pgitool.sample("c", "out.zarr", points=64)
+    run, store = pgitool.train_cls(model="pe-net-256", epochs=1), open_store()
+    classifier = pgitool.load(run, device="cpu")
+    dataset = ShapeDataset(inputs_of(store, classifier.settings), "test")
+    points, counts, _ = next(dataset.batches(2))
+    torch.testing.assert_close(points[:, 3:].norm(dim=1), torch.ones(2, 64, 1))
+    found = classifier.predict(store.source_file(dataset.rows[0])).probabilities
+    expected = classifier.logits((points, counts))[0].softmax(dim=0)
+    np.testing.assert_allclose([found[name] for name in store.classes], expected, atol=1e-4)
+    pgitool.encode(store, "pe-net", weights=run.folder)
+    vectors = open_store().read_encoded("pe-net", ["vector"], dataset.rows)["vector"]
+    np.testing.assert_allclose(
+        vectors, classifier.network.network.encoder(points, counts).detach(), atol=1e-4
+    )
+
+
+def test_off_io_images_are_laid_out_after_they_are_augmented(store):
+    pgitool.encode(store, "off-io")
+    task, _ = new_task(Classification, open_store(), ClsOptions(model="window-net"))
+    augmented, encode = [], task.shapes.inputs.encoder._encode
+    task.shapes.inputs.encoder._encode = lambda clouds: augmented.extend(clouds) or encode(clouds)
+    images = task.shapes.batch(torch.zeros(3, dtype=torch.int64))[0]
+    assert len({round(float(image.abs().max()), 4) for image in images}) == 3
+    for image, cloud, (index, _) in zip(images, augmented, encode(augmented), strict=True):
+        assert np.array_equal(image.permute(1, 2, 0), cloud[index])
+
+
+def test_on_io_has_a_few_layouts_of_each_shape_and_makes_each_once(store):
+    pgitool.encode(store, "on-io")
+    task, _ = new_task(Classification, open_store(), ClsOptions(model="window-net"))
+    inputs, made = task.shapes.inputs, []
+    encode, inputs.augmentation = inputs.encoder._encode, Augmentation(1.2)
+    inputs.encoder._encode = lambda clouds: made.extend(clouds) or encode(clouds)
+    for _ in range(2):
+        assert task.shapes.batch(torch.zeros(30, dtype=torch.int64))[0].shape == (30, 3, 8, 8)
+    assert len(made) == 2
+    assert not np.allclose(*made)
+
+
+def test_roughness_prefers_an_unfolded_sheet_and_unevenness_a_full_square():
+    flat = (torch.cartesian_prod(*[torch.arange(16.0)] * 2)[None] + 0.5) / 16
+    points, folded = F.pad(flat, (0, 1)), (2 * flat - 1).abs()
+    assert roughness(flat, points) < roughness(folded, points) - 0.5
+    assert unevenness(flat) < 1e-6 < 1 < unevenness(flat / 2)
+
+
+def test_shipped_off_io_is_smooth_and_the_papers_loss_is_not():
+    points = pgitool.sample_shape(toy("box"), 1024).points
+    direct, smooth, paper = (
+        image_quality(points, pgitool.encode_points(points, mode, weights=weights).index)["stretch"]
+        for mode, weights in (("direct", None), ("off-io", None), ("off-io", "off-io-paper"))
+    )
+    assert smooth < 2.5 * direct < paper
+
+
+def test_weights_alone_find_the_shipped_encoder_that_they_read_through(store):
+    pgitool.encode(store, "off-io", weights="off-io-paper")
+    run, file = pgitool.train_cls(epochs=1), "meshes/box/test/6.off"
+    shutil.copy(run.folder / "model.safetensors", "alone.safetensors")
+    assert pgitool.load("alone.safetensors").predict(file) == pgitool.load(run).predict(file)
+
+
+@pytest.mark.parametrize(("backbone", "loss"), [("dgcnn", "paper"), ("pointnet", None)])
+def test_pre_training_spreads_points_and_its_weights_encode(store, backbone, loss):
+    run = pgitool.train_paranet(model=backbone, loss=loss, epochs=5 if loss else 15)
     assert run.history[-1]["loss"] < run.history[0]["loss"]
     report = pgitool.encode(store, "off-io", weights=run.folder)
     assert report.measures["coverage"] == 1

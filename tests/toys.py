@@ -81,7 +81,10 @@ def shrunk_upsamplers(steps, **changes):
 
     return {
         "sheets": replace(MODELS["pu"]["sheets"], steps=steps, **changes),
-        "paranet-pu": replace(MODELS["pu"]["paranet-pu"], steps=steps, arguments={"width": 32}),
+        "paranet-pu": replace(MODELS["pu"]["paranet-pu"], steps=steps, batch=1),
+        "paranet-pu-256": replace(
+            MODELS["pu"]["paranet-pu-256"], steps=steps, batch=1, arguments={"width": 32}
+        ),
     }
 
 

@@ -41,7 +41,9 @@ def _known_modes(context: click.Context, option: click.Parameter, modes: tuple[s
     show_default=True,
     help="`nearest` is ParaNet's Eq. 4 alone, which may lose points.",
 )
-@click.option("--weights", type=options.PATH, help="A run, or its weights.  [default: the shipped ones]")
+@click.option(
+    "--weights", type=options.PATH, help="A run, its weights, or off-io-paper.  [default: the shipped ones]"
+)
 @click.option("--name", help="The encoding's name.  [default: <mode>-<resolution>]")
 @click.option("--overwrite", is_flag=True, help="Replace an encoding of this name that has other settings.")
 @options.seed

@@ -6,11 +6,17 @@ import click
 
 from pgitool.cli import options
 from pgitool.cli.output import print_run, progress
+from pgitool.settings import UNFOLDING_LOSSES
 
 
 @click.command()
 @options.store
 @click.option("--model", type=click.Choice(["dgcnn", "pointnet"]), help="The backbone.  [default: dgcnn]")
+@click.option(
+    "--loss",
+    type=click.Choice(UNFOLDING_LOSSES),
+    help="smooth also keeps neighbours together; paper only spreads the points.  [default: smooth]",
+)
 @options.training
 def train_paranet(store: str | None, as_json: bool, **rest: Any) -> None:
     """Pre-train ParaNet's unfolding network, without labels, for `encode --mode off-io`.

@@ -1,5 +1,8 @@
 """Copies of training shapes with the faults of real scans."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -30,12 +33,31 @@ def degraded_scan(
     return framed, copy.rows, near
 
 
-class DegradedImages(Images):
-    """`Images` of a training set of `shapes`, each served as a degraded copy with the probability `share`.
+Key = tuple[int, int]  # a shape's row, and the number of a copy
 
-    A copy depends only on `seed`, its row and its number. It is made when first needed, and kept while there
-    is room, so that the weights depend neither on memory nor on interruptions.
+
+class Copies:
+    """Arrays of `size` bytes that `make(key, source)` derives from shapes, made when first needed.
+
+    They are kept while there is room. Each must follow from its key and source alone, so that a run's
+    weights depend neither on memory nor on interruptions.
     """
+
+    def __init__(self, make: Callable[[Key, Any], np.ndarray], size: int) -> None:
+        self._make, self._room = make, int(CACHE_SHARE * own_memory()) // size
+        self._kept: dict[Key, np.ndarray] = {}
+
+    def get(self, sources: dict[Key, Any], threads: int) -> dict[Key, np.ndarray]:
+        new = [key for key in sources if key not in self._kept]
+        arrays = prefetch(lambda key: self._make(key, sources[key]), new, threads, ahead=64)
+        made = dict(zip(new, arrays, strict=True))
+        if len(self._kept) + len(made) <= self._room:
+            self._kept |= made
+        return {key: made[key] if key in made else self._kept[key] for key in sources}
+
+
+class DegradedImages(Images):
+    """`Images` of a training set of `shapes`, each served as a degraded copy with the probability `share`."""
 
     def __init__(
         self, store: Store, pgi: str, augment: Augment, share: float, shapes: int, seed: int
@@ -45,8 +67,7 @@ class DegradedImages(Images):
         self.copies = min(max(ALL_COPIES // shapes, FEWEST_COPIES), MOST_COPIES)
         self.side = min(smallest_side(store.sampling.points), store.encoding(pgi).resolution)
         self.keep_strays = store.reading()["keep_strays"]
-        self._cache: dict[tuple[int, int], np.ndarray] = {}
-        self._room = int(CACHE_SHARE * own_memory()) // (3 * 2 * self.side**2)
+        self._copies = Copies(self._copy, 3 * 2 * self.side**2)
 
     def read(self, rows: np.ndarray) -> Batch:
         return *super().read(rows), torch.tensor(rows, dtype=torch.int64)
@@ -57,22 +78,14 @@ class DegradedImages(Images):
         keys = list(
             zip(held[1][at[places]].tolist(), torch.randint(self.copies, places.shape).tolist(), strict=True)
         )
-        new = {key: images[place] for key, place in zip(keys, places, strict=True) if key not in self._cache}
-        made = dict(
-            zip(new, prefetch(self._copy, new.items(), torch.get_num_threads(), ahead=64), strict=True)
-        )
         if keys:
-            copies = np.stack([made[key] if key in made else self._cache[key] for key in keys])
-            images[places] = F.interpolate(
-                torch.tensor(copies).float(), images.shape[2], mode="nearest-exact"
-            )
-        if len(self._cache) + len(made) <= self._room:
-            self._cache |= made
+            made = self._copies.get(dict(zip(keys, images[places], strict=True)), torch.get_num_threads())
+            copies = torch.tensor(np.stack([made[key] for key in keys])).float()
+            images[places] = F.interpolate(copies, images.shape[2], mode="nearest-exact")
         return (images if self.augment is None else self.augment(images),)
 
-    def _copy(self, job: tuple[tuple[int, int], torch.Tensor]) -> np.ndarray:
+    def _copy(self, key: Key, image: torch.Tensor) -> np.ndarray:
         """A [3, side, side] float16 image, laid out by `direct`."""
-        key, image = job
         pixels = np.ascontiguousarray(image.numpy().reshape(3, -1).T)
         original = pixels[np.unique(pixels @ np.sqrt([1.0, 2.0, 3.0]), return_index=True)[1]]
         points = degraded_scan(original, np.random.default_rng((self.seed, *key)), self.keep_strays)[0]

@@ -8,6 +8,7 @@ import torch
 
 from pgitool.data.augment import Augmentation, rearranged
 from pgitool.errors import PgiError
+from pgitool.geometry.estimated_normals import with_normals
 from pgitool.geometry.frames import turn_up
 from pgitool.models.layers.windows import as_image
 from pgitool.store.store import Store
@@ -51,13 +52,24 @@ class Images:
 class Points:
     """[6, N, 1] points and normals (zero: none), z up, and how many are real. See `PointDataset`."""
 
-    def __init__(self, store: Store, augment: Augment | None = None, points: int | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        augment: Augment | None = None,
+        points: int | None = None,
+        estimate_normals: bool = False,
+    ) -> None:
         self.store, self.augment, self.points = store, augment, points
+        self.estimate_normals = estimate_normals
         self.shard_rows = store.shapes.shard_rows
 
     def read(self, rows: np.ndarray) -> Batch:
         counts = self.store.summary["count"][rows].astype(np.int64)
-        return torch.from_numpy(self.store.upright_points(rows)), torch.from_numpy(counts)  # [rows, N, 6]
+        clouds = self.store.upright_points(rows)  # [rows, N, 6]
+        if self.estimate_normals:
+            for cloud, count in zip(clouds, counts, strict=True):
+                cloud[:count] = with_normals(cloud[:count])
+        return torch.from_numpy(clouds), torch.from_numpy(counts)
 
     def serve(self, held: Batch, at: torch.Tensor) -> Batch:
         whole, counts = held[0], held[1][at]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from pgitool.errors import PgiError
@@ -13,8 +14,6 @@ from pgitool.plugins import load_plugins, registration
 from pgitool.settings import Encoding, check_name
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     import numpy as np
 
     from pgitool.store.store import Store
@@ -42,7 +41,7 @@ class Mode(Protocol):
 
 class HasFolder(Protocol):
     @property
-    def folder(self) -> "Path": ...
+    def folder(self) -> Path: ...
 
 
 WeightsLike: TypeAlias = "Weights | HasFolder | str | os.PathLike[str]"
@@ -84,20 +83,22 @@ def makes_vectors(mode: str) -> bool:
 
 
 def load_weights(mode: str, weights: "WeightsLike | None") -> "Weights | None":
-    """Those of a run, its folder or its file; by default the mode's own, or None if it uses none."""
+    """Those of a run, its folder, its file or a shipped name; by default the mode's own, if it has any."""
     default = getattr(load_mode(mode), "SHIPPED", None)
     if default is None:
         if weights is not None:
             raise PgiError(f"`{mode}` uses no weights", "leave them out, or choose a mode such as off-io")
         return None
-    from pgitool.weights.files import Weights, shipped  # these need torch
+    from pgitool.weights.files import Weights, shipped, shipped_files  # these need torch
 
     if weights is None:
         return shipped(default) if isinstance(default, str) else Weights.read(default)
     path: Any = getattr(weights, "folder", weights)
     if not isinstance(path, Weights | str | os.PathLike):
         raise PgiError(f"weights must be a run, its folder or its file, not {type(weights).__name__}")
-    return path if isinstance(path, Weights) else Weights.read(path)
+    if isinstance(path, Weights):
+        return path
+    return Weights.read(path if Path(path).exists() else shipped_files().get(os.fspath(path), path))
 
 
 class Encoder:

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from pgitool.devices import pick_device
+from pgitool.devices import pick_device, turn_on
 from pgitool.encoders import Encode, Encoded
-from pgitool.geometry.quality import kept_points
-from pgitool.geometry.resampling import keep_every_point, resample_nearest
+from pgitool.geometry.resampling import keep_every_point, pixel_places
 from pgitool.memory import keep_freed_memory
+from pgitool.models.layers.neighbours import nearest_rows
 from pgitool.settings import Encoding
 
 
@@ -37,8 +37,24 @@ def as_columns(points: np.ndarray, device: torch.device) -> torch.Tensor:
     return torch.from_numpy(points).to(device).mT[..., None]
 
 
-def resample(places: np.ndarray, encoding: Encoding) -> tuple[np.ndarray, float]:
-    """The index image of a [P, 2] embedding, and the share of the points that Eq. 4 alone keeps."""
-    index = resample_nearest(places, encoding.resolution)
-    kept = float(kept_points(index, len(places)).mean())
-    return keep_every_point(places, index, encoding.seed) if encoding.resample == "lossless" else index, kept
+def nearest_images(places: torch.Tensor, side: int) -> tuple[torch.Tensor, list[float]]:
+    """Eq. 4: each pixel takes the point embedded nearest to it, so crowded points get no pixel.
+
+    For [B, P, 2] `places` it gives index images, on the same device, and the share of points that each keeps.
+    """
+    pixels = torch.from_numpy(pixel_places(side)).to(places).expand(len(places), -1, -1)
+    index = nearest_rows(places, pixels, 1)[..., 0]
+    kept = places.new_zeros(places.shape[:2]).scatter_(1, index, 1.0).sum(dim=1)
+    return index.view(-1, side, side), [count / places.shape[1] for count in kept.tolist()]
+
+
+def resample(places: torch.Tensor, encoding: Encoding) -> list[tuple[np.ndarray, float]]:
+    """The index images of [B, P, 2] embeddings, each with the share of the points that Eq. 4 alone keeps."""
+    with turn_on(places.device):
+        nearest, kept = nearest_images(places, encoding.resolution)
+    images = list(nearest.cpu().numpy())
+    if encoding.resample == "lossless":
+        images = [
+            keep_every_point(*both, encoding.seed) for both in zip(places.cpu().numpy(), images, strict=True)
+        ]
+    return list(zip(images, kept, strict=True))

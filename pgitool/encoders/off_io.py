@@ -28,7 +28,7 @@ def prepared(points: int, encoding: Encoding, device: str | None, weights: Weigh
     @torch.no_grad()
     def encode(clouds: np.ndarray) -> list[Encoded]:
         with turn_on(target):
-            embeddings = unfolder(as_columns(clouds[..., :3], target)).cpu().numpy()
-        return [(index, {"nearest": kept}) for index, kept in (resample(e, encoding) for e in embeddings)]
+            embeddings = unfolder(as_columns(clouds[..., :3], target))
+        return [(index, {"nearest": kept}) for index, kept in resample(embeddings, encoding)]
 
     return in_batches(encode)

@@ -8,20 +8,18 @@ import torch
 from pgitool.devices import pick_device, turn_on
 from pgitool.encoders import Encode, Encoded
 from pgitool.encoders.batching import batch_size as batch_size
-from pgitool.encoders.batching import by_size, in_batches, resample
-from pgitool.encoders.unfolding_start import Start, coarse_logits
+from pgitool.encoders.batching import by_size, in_batches, nearest_images, resample
+from pgitool.encoders.unfolding_start import Start, grid_logits
 from pgitool.errors import PgiError
-from pgitool.geometry.quality import kept_points
-from pgitool.geometry.resampling import resample_nearest
 from pgitool.models.layers.unfolding import repulsion, unfold
 from pgitool.settings import Encoding
 
 MEASURES = ("nearest_before", "nearest_after", "repulsion_before", "repulsion_after")
 MAX_POINTS = 1 << 16
 
-READOUT_STEPS = 24
+READOUT_STEPS = 12
 READOUT_RATE = 0.12  # of the spacing that the points would have if they filled the square evenly
-ADAM_STEPS = 2
+ADAM_STEPS = 1
 ADAM_RATE = 5e-7  # the bumps are steep: ten times as much undoes the steps before
 
 
@@ -43,16 +41,16 @@ def encode(clouds: list[np.ndarray], encoding: Encoding, device: str | None) -> 
 
 def _encode_batch(clouds: np.ndarray, encoding: Encoding, device: torch.device) -> list[Encoded]:
     points = np.ascontiguousarray(clouds[..., :3], np.float32)
-    targets = np.stack([coarse_logits(cloud, encoding.seed) for cloud in points.astype(np.float64)])
+    targets = np.stack([grid_logits(cloud, encoding.seed) for cloud in points.astype(np.float64)])
     with turn_on(device):
-        embeddings = optimise(points, targets, encoding, device)
-        losses = [repulsion(places, encoding.resolution).tolist() for places in embeddings]
-    results: list[Encoded] = []
-    for first, last, *loss in zip(*(places.cpu().numpy() for places in embeddings), *losses, strict=True):
-        kept_first = float(kept_points(resample_nearest(first, encoding.resolution), len(first)).mean())
-        index, kept = resample(last, encoding)
-        results.append((index, dict(zip(MEASURES, (kept_first, kept, *loss), strict=True))))
-    return results
+        first, last = optimise(points, targets, encoding, device)
+        losses = [repulsion(places, encoding.resolution).tolist() for places in (first, last)]
+        kept_first = nearest_images(first, encoding.resolution)[1]
+    images, kept = zip(*resample(last, encoding), strict=True)
+    measures = zip(kept_first, kept, *losses, strict=True)
+    return [
+        (index, dict(zip(MEASURES, own, strict=True))) for index, own in zip(images, measures, strict=True)
+    ]
 
 
 @torch.enable_grad()
@@ -82,12 +80,19 @@ def _descend_readout(start: Start, resolution: int) -> torch.Tensor:
 
     These skip the hidden layers, so they are far cheaper than a full step, and each goes further.
     """
-    readout, velocity, count = start.readout, torch.zeros_like(start.readout), start.features.shape[1]
-    stride = min(READOUT_RATE * count**-0.5, 0.5 / (resolution - 1))
+    basis, count = (
+        start.basis(),
+        start.features.shape[1],
+    )  # [B, F, P], with orthonormal rows but for the ridge
+    logits, stride = (
+        start.output(start.readout).float(),
+        min(READOUT_RATE * count**-0.5, 0.5 / (resolution - 1)),
+    )
+    velocity = moved = basis.new_zeros(len(basis), 2, basis.shape[1])
     for step in range(READOUT_STEPS):
-        embedding = start.output(readout).contiguous().sigmoid().requires_grad_()
+        embedding = (logits + (moved @ basis).mT).contiguous().sigmoid().requires_grad_()
         (push,) = torch.autograd.grad(repulsion(embedding, resolution).sum(), embedding)
         slope = (embedding * (1 - embedding)).detach().clamp(min=0.1)  # of the sigmoid
-        velocity = 0.5 * velocity + start.regress(push / slope)
-        readout = readout - stride * count * min(1, 1.5 * (1 - step / READOUT_STEPS)) * velocity
-    return readout
+        velocity = 0.5 * velocity + (push / slope).mT @ basis.mT
+        moved = moved - stride * count * min(1, 1.5 * (1 - step / READOUT_STEPS)) * velocity
+    return start.readout + start.from_basis(moved.mT.double())

@@ -9,6 +9,7 @@ from pgitool.devices import pick_device, turn_on
 from pgitool.encoders import Encode, Encoded
 from pgitool.encoders.batching import as_columns, in_batches
 from pgitool.encoders.batching import batch_size as batch_size
+from pgitool.geometry.estimated_normals import with_normals
 from pgitool.models.cls.pe_net import PointEmbedding
 from pgitool.settings import Encoding
 from pgitool.weights.files import Weights
@@ -28,9 +29,12 @@ def prepared(points: int, encoding: Encoding, device: str | None, weights: Weigh
     target, encoder = pick_device(device), PointEmbedding(**_arguments(weights))
     weights.load_into(encoder, "encoder")
     encoder.to(target).eval()
+    estimate_normals = weights.about["settings"].get("estimate_normals", False)
 
     @torch.no_grad()
     def encode(clouds: np.ndarray) -> list[Encoded]:
+        if estimate_normals:
+            clouds = np.stack([with_normals(cloud) for cloud in clouds])
         counts = torch.full((len(clouds),), clouds.shape[1], device=target)
         with turn_on(target):
             return [(vector, {}) for vector in encoder(as_columns(clouds, target), counts).cpu().numpy()]

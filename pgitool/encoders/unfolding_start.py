@@ -2,23 +2,20 @@
 
 From random weights all points land in one spot, and repulsion, which knows nothing of the surface, takes
 hundreds of steps to spread them and lays sheet over sheet. So the start decides where the surface tears:
-patches of about two points are arranged on a coarser grid, and the first MLP is fitted by least squares
-to send each patch to its cell. The second starts as the identity. Parting the points is the optimiser's job.
+the points are sorted onto a grid, and the first MLP is fitted by least squares to send each to its cell.
+The second starts as the identity. Parting the points that the fit leaves crowded is the optimiser's job.
 """
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pgitool.geometry.farthest import farthest_points
-from pgitool.geometry.layout import grid_layout, smallest_side
-from pgitool.geometry.neighbours import nearest
+from pgitool.geometry.layout import grid_layout
 from pgitool.models.layers.neighbours import nearest_rows
 from pgitool.models.layers.unfolding import WIDTHS, Layer
 
-PATCH_POINTS = 2
 KNOTS = 36  # hinges an axis, which together draw x² closely enough for a bump
-BUMP_POINTS = 3  # that a bump covers, its centre among them
+BUMP_POINTS = 2  # that a bump covers, its centre among them
 RIDGE = 0.1
 MARGIN = 0.04  # of the square, where the sigmoid is too flat to use
 LIFT = 16.0  # keeps a value that only passes through a layer above the ReLU's kink
@@ -33,7 +30,7 @@ class Start:
     """
 
     def __init__(self, clouds: np.ndarray, targets: np.ndarray, seed: int, device: torch.device) -> None:
-        """`targets` are the clouds' `coarse_logits`."""
+        """`targets` are the clouds' `grid_logits`."""
         clouds, rng = clouds.astype(np.float64), np.random.default_rng(seed)
         points = torch.from_numpy(clouds).to(device)
         self._target = points.new_tensor(targets)
@@ -67,10 +64,14 @@ class Start:
         """[B, P, 2] places, before the sigmoid, for a [B, F, 2] read-out."""
         return (readout.mT @ self.features.mT).mT
 
-    def regress(self, values: Tensor) -> Tensor:
-        """The read-out whose output is nearest to [B, P, 2] `values`, by ridge regression."""
-        half = torch.linalg.solve_triangular(self._factor, (values.mT @ self.features).mT, upper=False)
-        return torch.linalg.solve_triangular(self._factor.mT, half, upper=True)
+    def basis(self) -> Tensor:
+        """The features, made orthonormal under the ridge: [B, F, P]. Float32 is enough for these."""
+        factor, features = self._factor.mT.float(), self.features.float()
+        return torch.linalg.solve_triangular(factor, features, upper=True, left=False).mT
+
+    def from_basis(self, weights: Tensor) -> Tensor:
+        """The read-out whose output is that of [B, F, 2] `weights` on the `basis`."""
+        return torch.linalg.solve_triangular(self._factor.mT, weights, upper=True)
 
     def mlps(self, readout: Tensor) -> list[list[Layer]]:
         """The weights with which the MLPs give `output(readout)`."""
@@ -89,7 +90,8 @@ class Start:
         self._rows[:, before : before + count] = more
         self._factor = torch.nn.functional.pad(self._factor, (0, count, 0, count))
         self._factor[:, before:] = torch.cat([across, torch.linalg.cholesky_ex(own).L], dim=2)
-        self.readout = self.regress(self._target)
+        moments = (self._target.mT @ self.features).mT
+        self.readout = self.from_basis(torch.linalg.solve_triangular(self._factor, moments, upper=False))
 
     def _add_bumps(self, terms: Tensor, count: int, spread: Tensor, near: Tensor, left: Tensor) -> Layer:
         """Fit `count` more of relu(1 - |p - centre|² / radius²): their weights on `terms`, and biases."""
@@ -121,14 +123,11 @@ def _reach(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return spread, near, 1 - (1 - squared / spread).sqrt()
 
 
-def coarse_logits(points: np.ndarray, seed: int) -> np.ndarray:
-    """For each point, the logits of the centre of its patch's cell."""
-    count = min(max(smallest_side(len(points) // PATCH_POINTS or 1), 4) ** 2, len(points))
-    centres = points[farthest_points(points, count)]
-    index = grid_layout(centres, seed=seed)
-    cells = np.empty((count, 2))
-    cells[index] = np.indices(index.shape).transpose(1, 2, 0) / (len(index) - 1)
-    places = MARGIN + (1 - 2 * MARGIN) * cells[nearest(centres, points)[1][:, 0]]
+def grid_logits(points: np.ndarray, seed: int) -> np.ndarray:
+    """For each point, the logits of the centre of its pixel in `direct`'s image."""
+    index, cells = grid_layout(points, seed=seed), np.empty((len(points), 2))
+    cells[index] = np.indices(index.shape).transpose(1, 2, 0) / max(len(index) - 1, 1)
+    places = MARGIN + (1 - 2 * MARGIN) * cells
     return np.log(places / (1 - places))
 
 

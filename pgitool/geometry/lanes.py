@@ -19,7 +19,7 @@ def _run(context: Any, builder: Any, kind: Any, value: Any, row: int, at: Any, v
 
 
 def _swapping(lanes: int) -> Any:
-    """For kernels: swap pixels `first + i` and `second + i`, i < `lanes`, where both end nearer their targets.
+    """For kernels: swap pixels `first + i` and `second + i`, i < `lanes`, if both end nearer their targets.
 
     `state` is [4, P] float32 (three coordinates and a payload) and `target` [3, P], both C-contiguous.
     The two runs must not overlap.

@@ -42,7 +42,7 @@ def grid_layout(points: ShapeLike, side: int | None = None, seed: int = 0) -> np
     tight = smallest_side(len(points))
     side = side or tight
     require_room(len(points), side)
-    index = _ranked(planes, tight)
+    index = ranked(_along_axes(planes), tight)
     state = np.empty((4, tight * tight + PADDING), np.float32)
     state[:3, :-PADDING], state[3, :-PADDING] = planes.take(index, axis=1), index
     _smooth(state, tight, *_schedule(tight, seed))
@@ -57,12 +57,16 @@ def _schedule(side: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return radii, np.random.default_rng(seed).random((ROUNDS, SWEEPS, 2))
 
 
-def _ranked(planes: np.ndarray, side: int) -> np.ndarray:
-    """Rows of the image follow the longest axis and columns the next; spare pixels repeat points evenly."""
+def _along_axes(planes: np.ndarray) -> np.ndarray:
+    """The [2, P] places of [3, P] points along their longest and their next principal axis."""
     centred = planes - planes.mean(axis=1, keepdims=True, dtype=np.float64)
     axes = np.linalg.eigh(np.einsum("ip,jp->ij", centred, centred))[1]
-    down, across = np.einsum("ia,ip->ap", axes[:, :0:-1], centred)
-    count = planes.shape[1]
+    return np.einsum("ia,ip->ap", axes[:, :0:-1], centred)
+
+
+def ranked(places: np.ndarray, side: int) -> np.ndarray:
+    """A flattened image of the points at [2, P] `places`, in their order. Spare pixels repeat some evenly."""
+    (down, across), count = places, places.shape[1]
     rows = np.argsort(down)[np.arange(side * side) * count // (side * side)].reshape(side, side)
     return np.take_along_axis(rows, np.argsort(across[rows], axis=1), axis=1).ravel()
 
@@ -122,6 +126,12 @@ def sweep_pairs(state: np.ndarray, target: np.ndarray, size: int, offset: int) -
         if dot < 0:
             for plane in range(4):
                 state[plane, a], state[plane, b] = state[plane, b], state[plane, a]
+
+
+@kernel
+def sweep_all(state: np.ndarray, target: np.ndarray, offsets: np.ndarray) -> None:
+    for offset in offsets:
+        sweep_pairs(state, target, state.shape[1], max(offset, 1))
 
 
 @kernel

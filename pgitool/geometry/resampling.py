@@ -5,8 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from pgitool.geometry.jit import kernel
-from pgitool.geometry.layout import require_room, sweep_pairs
-from pgitool.geometry.neighbours import nearest
+from pgitool.geometry.layout import require_room, sweep_all
 from pgitool.geometry.quality import kept_points
 
 SWAP_ROUNDS = 600
@@ -19,13 +18,8 @@ def pixel_places(side: int) -> np.ndarray:
     return np.indices((side, side)).reshape(2, -1).T / (side - 1)
 
 
-def resample_nearest(embedding: np.ndarray, side: int) -> np.ndarray:
-    """ParaNet's Eq. 4: each pixel takes the point embedded nearest to it. Crowded points get no pixel."""
-    return nearest(embedding, pixel_places(side))[1].reshape(side, side)
-
-
 def keep_every_point(embedding: np.ndarray, index: np.ndarray, seed: int = 0) -> np.ndarray:
-    """Change the image `index`, from `resample_nearest`, as little as it takes to hold every point.
+    """Change the image `index`, from ParaNet's Eq. 4, as little as it takes to hold every point.
 
     Lost points take pixels that repeat a point. Swaps that shorten the squared distances from pixels to
     their points' places then pass the displacement along. Only the embedding is consulted, never 3D.
@@ -40,7 +34,7 @@ def keep_every_point(embedding: np.ndarray, index: np.ndarray, seed: int = 0) ->
 
     state, target = np.zeros((4, len(flat)), np.float32), np.zeros((3, len(flat)), np.float32)
     state[:2], state[3], target[:2] = embedding[flat].T, flat, pixels.T
-    _sweep_all(state, target, _swap_offsets(side, seed))
+    sweep_all(state, target, _swap_offsets(side, seed))
     return state[3].astype(np.int64).reshape(side, side)
 
 
@@ -49,12 +43,6 @@ def _swap_offsets(side: int, seed: int) -> np.ndarray:
     reach = np.geomspace(side / 2, 1, SWAP_ROUNDS)[:, None]
     down, across = np.rint(np.random.default_rng(seed).uniform(-1, 1, (SWAP_ROUNDS, 2)) * reach).T
     return np.abs(down * side + across).astype(np.int64)
-
-
-@kernel
-def _sweep_all(state: np.ndarray, target: np.ndarray, offsets: np.ndarray) -> None:
-    for offset in offsets:
-        sweep_pairs(state, target, state.shape[1], max(offset, 1))
 
 
 @kernel

@@ -49,11 +49,19 @@ class UnfoldingMlp(nn.Module):
         hidden = torch.baddbmm(bias, values, first.weight.T.expand(len(values), -1, -1))
         flat = hidden.relu_().flatten(0, 1)
         for layer in later[:-1]:
-            flat = layer(flat).relu_()
+            flat = _linear(flat, layer).relu_()
         values = later[-1](flat).view(len(values), -1, 2)
         u, v = (values - values.mean(dim=1, keepdim=True)).unbind(2)
         u = _unit_variance(u)
         return torch.stack([u, _unit_variance(v - u * (u * v).mean(dim=1, keepdim=True))], dim=2)
+
+
+def _linear(rows: torch.Tensor, layer: nn.Linear) -> torch.Tensor:
+    """`layer(rows)`. On a CPU, torch runs a convolution of 16 images up to twice as fast."""
+    if not rows.is_cpu or len(rows) % 16:
+        return layer(rows)
+    images = rows.view(16, -1, 1, rows.shape[1]).permute(0, 3, 1, 2)
+    return F.conv2d(images, layer.weight[..., None, None], layer.bias).permute(0, 2, 3, 1).flatten(0, 2)
 
 
 def _unit_variance(values: torch.Tensor) -> torch.Tensor:

@@ -47,6 +47,7 @@ class Model:
     steps: int | None = None  # per epoch, where the task draws its examples without end
     points: int | None = None  # of each shape's, taken for a training step
     muon: bool = True
+    estimate_normals: bool = False  # of the clouds that have none
     code: str | None = None  # a hash of the file that defines a network from outside
 
 

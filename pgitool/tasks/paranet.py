@@ -1,6 +1,7 @@
 """`pgitool train paranet`: unsupervised pre-training of the unfolding network that `off-io` uses."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,13 +11,15 @@ from pgitool.data.dataset import PointDataset, StoreLike
 from pgitool.data.inputs import Batch, Points
 from pgitool.data.splits import split_rows
 from pgitool.data.stream import hold_or_stream
+from pgitool.encoders.batching import nearest_images
 from pgitool.errors import PgiError
+from pgitool.geometry.layout import smallest_side
 from pgitool.geometry.quality import image_quality
-from pgitool.geometry.resampling import resample_nearest
-from pgitool.models.layers.unfolding import repulsion
+from pgitool.models.layers.unfolding import repulsion, roughness, unevenness
 from pgitool.models.paranet import equal_counts
 from pgitool.models.registry import Model
 from pgitool.report import Progress, silent
+from pgitool.settings import UNFOLDING_LOSSES, check_choice
 from pgitool.store.format import NONE
 from pgitool.store.store import Store
 from pgitool.training.runs import Run
@@ -26,9 +29,23 @@ from pgitool.training.trained import Trained
 from pgitool.training.trainer import train
 from pgitool.weights.files import Weights
 
-AUGMENTATION = Augmentation(scale=1.1, shift=0.0, mirror=True, rearrange=False)
-RATES = {"lr": 1e-3, "muon_lr": 0.005, "weight_decay": 0.0, "clip": 1.0}
-SHAPES_SEEN = 10_000  # by default, over all epochs
+
+class Recipe(NamedTuple):
+    augmentation: Augmentation
+    points: int  # of each shape, per step
+    batch: int
+    lr: float
+    muon_lr: float
+    shapes_seen: int  # by default, over all epochs
+
+
+RECIPES = {
+    "smooth": Recipe(
+        Augmentation(shift=0.0, mirror=True, rearrange=False, turn=0.25), 256, 16, 3e-3, 0.01, 40_000
+    ),
+    "paper": Recipe(Augmentation(1.1, 0.0, mirror=True, rearrange=False), 1024, 4, 1e-3, 0.005, 10_000),
+}
+UNEVENNESS, REPULSION = 0.35, 60.0  # their weights beside the roughness
 VALIDATION_SHAPES = 64
 VALIDATION_RESOLUTION = 128
 
@@ -37,6 +54,7 @@ def train_paranet(
     store: StoreLike = None,
     *,
     model: str | None = None,
+    loss: str | None = None,
     epochs: int | None = None,
     seed: int | None = None,
     resume: bool = False,
@@ -44,13 +62,22 @@ def train_paranet(
     device: str | None = None,
     progress: Progress = silent,
 ) -> Run:
-    """Train on the store's training shapes and those with no split. `model` is the backbone."""
-    return train(Pretraining, Options(**locals()))
+    """Train on the store's training shapes and those with no split. `model` is the backbone.
+
+    `loss` is smooth (the default), which also keeps neighbours together, or paper, for repulsion alone.
+    """
+    return train(Pretraining, ParanetOptions(**locals()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParanetOptions(Options):
+    loss: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ParanetSettings(Settings):
     resolution: int = 32  # of the repulsion loss
+    loss: str = "paper"
 
 
 def _training_rows(store: Store, val: float | None = None) -> np.ndarray:
@@ -64,11 +91,21 @@ class Pretraining(Task[ParanetSettings]):
     name, settings_type, default_model = "paranet", ParanetSettings, "dgcnn"
 
     @staticmethod
-    def resolve(store: Store, options: Options, name: str, model: Model) -> tuple[ParanetSettings, None]:
+    def resolve(
+        store: Store, options: ParanetOptions, name: str, model: Model
+    ) -> tuple[ParanetSettings, None]:
         shapes = len(set(store.summary["hash"][_training_rows(store)].tolist()))
-        epochs = min(max(round(SHAPES_SEEN / shapes), 1), 1000)
-        common = options.common(name, model, epochs=epochs, batch=4, **RATES)
-        return ParanetSettings(**common, points=1024, augmentation=AUGMENTATION), None
+        check_choice("loss", loss := options.loss or UNFOLDING_LOSSES[0], UNFOLDING_LOSSES)
+        recipe = RECIPES[loss]
+        epochs = min(max(round(recipe.shapes_seen / shapes), 1), 1000)
+        rates = {"lr": recipe.lr, "muon_lr": recipe.muon_lr, "weight_decay": 0.0, "clip": 1.0}
+        return ParanetSettings(
+            **options.common(name, model, epochs=epochs, batch=recipe.batch, bf16=False, **rates),
+            points=recipe.points,
+            augmentation=recipe.augmentation,
+            resolution=smallest_side(recipe.points),
+            loss=loss,
+        ), None
 
     def prepare(self, model: Model, start: Weights | None, options: Options) -> None:
         store, self.rows = self.store, _training_rows(self.store, self.settings.val)
@@ -79,18 +116,22 @@ class Pretraining(Task[ParanetSettings]):
 
     def loss(self, batch: Batch) -> torch.Tensor:
         points, counts, _ = batch
-        groups = equal_counts(points[:, :3], counts)
-        return torch.cat(
-            [repulsion(self.network(real), self.settings.resolution) for _, real in groups]
-        ).mean()
+        return torch.cat([self._losses(real) for _, real in equal_counts(points[:, :3], counts)]).mean()
+
+    def _losses(self, points: torch.Tensor) -> torch.Tensor:
+        places = self.network(points)
+        crowding = repulsion(places, self.settings.resolution)
+        if self.settings.loss == "paper":
+            return crowding
+        return roughness(places, points[..., 0].mT) + UNEVENNESS * unevenness(places) + REPULSION * crowding
 
     def validate(self) -> dict[str, float]:
         """The quality of images made by Eq. 4 alone."""
         device, found = next(self.network.parameters()).device, []
         for points, count, _ in (self.val[item] for item in range(len(self.val))):
             real = points[:3, :count]
-            index = resample_nearest(
-                self.network(real[None].to(device))[0].cpu().numpy(), VALIDATION_RESOLUTION
+            index = (
+                nearest_images(self.network(real[None].to(device)), VALIDATION_RESOLUTION)[0][0].cpu().numpy()
             )
             found.append(image_quality(real[..., 0].T.numpy(), index))
         return {

@@ -69,6 +69,7 @@ class Options:
             "batch": self.batch or model.batch or batch,
             "val": None if self.val is None else float(self.val),
             "muon": model.muon,
+            "estimate_normals": model.estimate_normals,
             "schedule": Schedule(**schedule),
         }
 
@@ -88,6 +89,7 @@ class Settings:
     schedule: Schedule
     augmentation: Augmentation = field(default_factory=Augmentation)
     points: int | None = None  # of each shape's, taken for a step
+    estimate_normals: bool = False  # of the clouds that have none
 
     # How its shapes were prepared, and so how new ones must be: see `Store.provenance`.
     sampling: Sampling = field(default_factory=Sampling)

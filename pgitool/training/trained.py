@@ -22,7 +22,7 @@ from pgitool.training import leaks
 from pgitool.training.runs import ENCODER_FILE, Run, finished_run, task_of
 from pgitool.training.settings import Settings
 from pgitool.training.task import FITTED, S, Task
-from pgitool.weights.files import Weights
+from pgitool.weights.files import Weights, shipped_files
 
 RunLike = str | os.PathLike[str] | None
 """A run, its folder or its weights file, or what `load` made of one. None is the last finished run."""
@@ -89,8 +89,11 @@ class Trained(Generic[S]):
         weights = None
         if encoding.weights is not None:
             kept = Path(self.weights.origin).with_name(ENCODER_FILE)
-            weights = load_weights(encoding.mode, kept if kept.exists() else None)
-            if weights is None or weights.hash != encoding.weights:
+            files = [kept] if kept.exists() else [None, *shipped_files().values()]
+            found = (load_weights(encoding.mode, file) for file in files)
+            if (
+                weights := next((one for one in found if one and one.hash == encoding.weights), None)
+            ) is None:
                 raise PgiError(f"{self.path} reads through weights of its own", f"put its run's at {kept}")
         return Encoder(encoding, self.settings.sampling.points, weights, str(self.device))
 

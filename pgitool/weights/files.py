@@ -75,6 +75,10 @@ class Weights:
         model.load_state_dict(tensors)
 
 
+def shipped_files() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(Path(__file__).parent.glob("*.safetensors"))}
+
+
 def shipped(name: str) -> Weights:
     return Weights.read(Path(__file__).with_name(f"{name}.safetensors"))
 

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 import torch
 from pu_shapes import off_sphere, sphere
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from toys import toy, write_mesh
 
 import pgitool
 from pgitool import PgiError
+from pgitool.geometry.distances import approximate_matching
 from pgitool.models.pu.paranet_pu import ParaNetPU
 from pgitool.models.registry import MODELS
 from pgitool.tasks.pu import paranet_model
@@ -146,8 +149,23 @@ def test_paranet_pu_has_the_outputs_of_table_6():
 
 def test_paranet_pu_s_loss_is_emd_plus_equation_9():
     grid = np.indices((4, 4, 1)).reshape(3, -1).T * 0.5
-    found = paranet_model.emd_loss(torch.tensor(grid[::-1] + np.array([0, 0, 0.1])), grid)
+    found = paranet_model.emd_loss(torch.tensor(grid[::-1] + np.array([0, 0, 0.1])), grid, 0.5)
     assert found.item() == pytest.approx(0.1 - 0.01 * 0.5 * np.exp(-0.5))
+
+
+def test_the_approximate_matching_is_one_to_one_and_nearly_the_best():
+    rng = np.random.default_rng(0)
+    first, second = (np.c_[xy, 0.3 * np.square(xy).sum(axis=1)] for xy in rng.uniform(-1, 1, (2, 256, 2)))
+    rows, cost = approximate_matching(first, second), cdist(first, second, "sqeuclidean")
+    assert sorted(rows) == list(range(256))
+    assert cost[np.arange(256), rows].sum() < 1.5 * cost[linear_sum_assignment(cost)].sum()
+
+
+def test_paranet_pu_pools_nothing_across_a_tear():
+    image = torch.zeros(1, 3, 128, 128)
+    image[:, 2, :, 61:] = 1
+    heights = ParaNetPU(32, offsets=True)(image)[0][0, :, 2]
+    assert ((heights - heights.round()).abs() < 0.05).all()
 
 
 def test_a_paranet_pu_run_upsamples(small, command):

@@ -7,18 +7,25 @@ from pgitool.models.cls.window_net import WindowNet
 from pgitool.models.registry import MODELS, Model
 
 _LIGHT_DECAY = {"weight_decay": 0.05}
+_ABLATIONS: dict[str, dict[str, bool]] = {
+    "": {},
+    "-resnet18": {"sam": False, "cam": False},
+    "-no-sam": {"sam": False},
+    "-no-cam": {"cam": False},
+    "-shuffled": {"shuffle": True},
+}
 
 
-def _paranet_sc(**arguments: bool) -> Model:
-    papers = {"scale": 1.0, "shift": 0.0, "rearrange": False, "dropout": 0.25, "jitter": 0.01}
+def _paranet_sc(arguments: dict[str, bool], narrow: bool) -> Model:
+    """Muon pays only for the narrow one: on the paper's matrices it takes longer than the step itself."""
     return Model(
         ParaNetSc,
-        arguments,
+        {**arguments, "width": 32} if narrow else arguments,
         resolution=128,
-        augmentation=papers,
-        muon=False,
-        batch=32,
-        schedule=_LIGHT_DECAY,
+        augmentation={"dropout": 0.1, "jitter": 0.005},
+        muon=narrow,
+        batch=None if narrow else 32,
+        schedule={"weight_decay": 0.2} if narrow else _LIGHT_DECAY,
         effort=4000,
     )
 
@@ -32,8 +39,9 @@ def _pe_net(*widths: int, normals: bool = True) -> Model:
         "points",
         augmentation=papers,
         schedule=_LIGHT_DECAY,
-        effort=1800,
+        effort=3000,
         points=256,
+        estimate_normals=normals,
     )
 
 
@@ -46,11 +54,8 @@ MODELS["cls"] |= {
         schedule=_LIGHT_DECAY,
         effort=4000,
     ),
-    "paranet-sc": _paranet_sc(),
-    "paranet-sc-resnet18": _paranet_sc(sam=False, cam=False),
-    "paranet-sc-no-sam": _paranet_sc(sam=False),
-    "paranet-sc-no-cam": _paranet_sc(cam=False),
-    "paranet-sc-shuffled": _paranet_sc(shuffle=True),
+    **{f"paranet-sc{name}": _paranet_sc(given, narrow=False) for name, given in _ABLATIONS.items()},
+    **{f"paranet-sc-narrow{name}": _paranet_sc(given, narrow=True) for name, given in _ABLATIONS.items()},
     "pe-net": _pe_net(64, 128, 1024),
     "pe-net-xyz": _pe_net(64, 128, 1024, normals=False),
     "pe-net-256": _pe_net(64, 128, 256),

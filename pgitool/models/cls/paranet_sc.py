@@ -36,20 +36,22 @@ class ChannelAttention(nn.Module):
 class ParaNetSc(nn.Module):
     """`shuffle` is the paper's control: the same points, in pixels drawn at random."""
 
-    def __init__(self, classes: int, sam: bool = True, cam: bool = True, shuffle: bool = False) -> None:
+    def __init__(
+        self, classes: int, sam: bool = True, cam: bool = True, shuffle: bool = False, width: int = 64
+    ) -> None:
         super().__init__()
         self.shuffle = shuffle
-        stages: list[nn.Module] = [nn.Sequential(convolution(3, 64, 7, 2), nn.ReLU(inplace=True))]
-        widths = (64, 64, 128, 256, 512)
+        stages: list[nn.Module] = [nn.Sequential(convolution(3, width, 7, 2), nn.ReLU(inplace=True))]
+        widths = [share * width for share in (1, 1, 2, 4, 8)]
         stages += [nn.Sequential(Block(i, o, o // i), Block(o, o)) for i, o in pairwise(widths)]
         layers: OrderedDict[str, nn.Module] = OrderedDict()
-        for number, (stage, width) in enumerate(zip(stages, widths, strict=True), 1):
+        for number, (stage, channels) in enumerate(zip(stages, widths, strict=True), 1):
             layers[f"conv{number}"] = stage
             if number <= 3 and sam:
                 layers[f"sam{number}"] = SpatialAttention()
             if number > 3 and cam:
-                layers[f"cam{number}"] = ChannelAttention(width)
-        self.stages, self.head = nn.Sequential(layers), nn.Linear(512, classes)
+                layers[f"cam{number}"] = ChannelAttention(channels)
+        self.stages, self.head = nn.Sequential(layers), nn.Linear(widths[-1], classes)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:

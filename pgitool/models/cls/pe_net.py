@@ -82,23 +82,38 @@ class PeNet(nn.Module):
 
 
 class PeNetPoints(nn.Module):
-    """Per-point features for segmentation: each point's own, joined to the shape's vector and category."""
+    """Per-point features for segmentation: each point's own, joined to the shape's vector and category.
 
-    def __init__(self, categories: int, widths: Sequence[int]) -> None:
+    In training, the vector is the mean over the first `summary_points`; it does not depend on their number.
+    `deep` adds a layer to each branch, and ignores the normals' signs.
+    """
+
+    def __init__(
+        self, categories: int, widths: Sequence[int], summary_points: int | None = None, deep: bool = False
+    ) -> None:
         super().__init__()
         self.outputs, self.encoder = 128, PointEmbedding(widths, normals=True)
+        self.summary_points, self.deep = summary_points, deep
         self.shape = nn.Sequential(nn.LayerNorm(widths[-1]), nn.Linear(widths[-1], 128))
         self.category = nn.Embedding(categories, 128)
-        self.own = nn.Sequential(nn.Linear(6, 64), nn.ReLU(inplace=True), nn.Linear(64, 128))
+        self.own = nn.Sequential(nn.Linear(12 if deep else 6, 64), nn.ReLU(inplace=True), nn.Linear(64, 128))
         joined = nn.BatchNorm1d(128), nn.ReLU(inplace=True), nn.Linear(128, 128), nn.ReLU(inplace=True)
         self.joined = nn.Sequential(*joined)
+        if deep:
+            self.shape.extend([nn.LayerNorm(128), nn.ReLU(inplace=True), nn.Linear(128, 128)])
+            self.joined.extend([nn.Linear(128, 128), nn.ReLU(inplace=True)])
 
     def forward(
         self, points: torch.Tensor, counts: torch.Tensor, index: torch.Tensor, category: torch.Tensor
     ) -> torch.Tensor:
+        summary = points[:, :, : self.summary_points] if self.training else points
         # A linear layer on joined vectors is the sum of one on each.
-        whole = self.shape(self.encoder(points, counts)) + self.category(category)
-        joined = self.own(2 * points[..., 0].mT) + 0.3 * whole[:, None]
+        whole = self.shape(self.encoder(summary, counts)) + self.category(category)
+        own = points[..., 0].mT
+        if self.deep:
+            xyz, normal = own.split(3, dim=2)
+            own = torch.cat([2 * xyz, normal.square(), normal * normal.roll(1, 2), xyz.abs()], dim=2)
+        joined = self.own(2 * own) + 0.3 * whole[:, None]
         return self.joined(joined.flatten(0, 1)).unflatten(0, joined.shape[:2])
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from pgitool.geometry.neighbours import nearest
+from pgitool.geometry.plane import nearest_in_plane
 
 TREE_DIMENSIONS = 3  # in more, a kd-tree prunes too little to beat a matrix product
 FEW = 4  # neighbours, found one by one, which spares a GPU the many passes of `topk`
@@ -15,7 +16,8 @@ def nearest_rows(points: torch.Tensor, queries: torch.Tensor, k: int) -> torch.T
     """For [B, P, D] points and [B, Q, D] queries, the [B, Q, k] rows of the nearest points, nearest first."""
     points, queries = points.detach().float(), queries.detach().float()
     if points.is_cpu and points.shape[2] <= TREE_DIMENSIONS:
-        found = [nearest(p, q, k)[1] for p, q in zip(points.numpy(), queries.numpy(), strict=True)]
+        pairs = zip(points.numpy(), queries.numpy(), strict=True)
+        found = [nearest_in_plane(p, q, k) if p.shape[1] == 2 else nearest(p, q, k)[1] for p, q in pairs]
         return torch.from_numpy(np.stack(found))
     block = max(1, (CPU_PAIRS if points.is_cpu else GPU_PAIRS) // (len(points) * points.shape[1]))
     with torch.autocast(points.device.type, enabled=False):

@@ -21,5 +21,11 @@ MODELS["seg"] |= {
         "layouts",
     ),
     "window-unet": Model(partial(CategoryHeads, WindowUnet), {"width": 48}, "layouts"),
-    "pe-net": Model(partial(CategoryHeads, PeNetPoints), {"widths": (64, 128, 1024)}, "points"),
+    "pe-net": Model(
+        partial(CategoryHeads, PeNetPoints),
+        {"widths": (64, 128, 1024), "summary_points": 256, "deep": True},
+        "points",
+        effort=1500,
+        estimate_normals=True,
+    ),
 }

@@ -19,6 +19,7 @@ from pgitool.tasks.cls.probe import MOST_CLASSES, Probe
 from pgitool.tasks.cls.settings import ClsSettings
 
 VAL_SHAPES = 1500  # at most
+ON_IO_SHAPES = 200  # known ones, at most, where each version is so slow to lay out
 VERSIONS = 3  # of each known shape: itself, a degraded copy and a rotated one
 USUAL_SCALE, SCALE_PRIOR = 1.5, 2.0  # one over the temperature without validation shapes, and how firmly
 UNKNOWN_SHARE = 0.04  # of the validation shapes
@@ -38,8 +39,11 @@ def calibrate(labeller: Labeller, store: Store, rows: np.ndarray, val_rows: np.n
     logits, features = labeller.outputs(val)
     network.scale.fill_(scale := fit_scale(logits, torch.from_numpy(labels)))
     held_out = logits * scale, features
-    outliers = (outlier for shape in probe.shapes for outlier in _outliers(shape, settings, rng))
-    network.novelty = _fit_novelty(labeller.outputs(chain(*versions)), labeller.outputs(outliers), held_out)
+    slow = settings.encoding is not None and settings.encoding.mode == "on-io"
+    some = slice(None, None, -(-len(versions) // ON_IO_SHAPES) if slow else 1)
+    outliers = (outlier for shape in probe.shapes[some] for outlier in _outliers(shape, settings, rng))
+    known = labeller.outputs(chain(*versions[some]))
+    network.novelty = _fit_novelty(known, labeller.outputs(outliers), held_out)
 
     if len(store.classes) <= MOST_CLASSES:
         network.cues.update(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pgitool.data.inputs import by_shard
 from pgitool.encoders import Encoder
+from pgitool.geometry.estimated_normals import with_normals
 from pgitool.geometry.variations import vary
 from pgitool.models.cls.calibrated import Calibrated
 from pgitool.report import Progress
@@ -46,6 +47,7 @@ class Labeller(NamedTuple):
         cloud = shape.cloud
         inputs: tuple[Any, ...]
         if self.encoder is None:
+            cloud = with_normals(cloud) if self.settings.estimate_normals else cloud
             inputs = np.resize(cloud, (points or self.settings.sampling.points, 6)).T[..., None], len(cloud)
         else:
             encoded = self.encoder([cloud])[0][0] if encoded is None else encoded

@@ -23,6 +23,8 @@ WEIGHT_DECAY, DECAY_STEPS = 0.3, 5000  # a longer run decays less, or it would f
 MAX_DEFAULT_EPOCHS = 250
 FEWEST_SEEN = 100_000  # shapes, in all epochs together; to reach them, a small set gets up to twice the most
 PIXEL_COST = 0.12  # the share of a step at 32² that grows with the number of pixels
+ON_IO_LAYOUTS = 3
+FRESH_COST = 4  # a step of the default network on new Off-IO images takes so many times as long
 JOINT_EFFORT = 460  # a joint step costs over ten times a frozen one
 
 
@@ -63,6 +65,7 @@ class ClsSettings(Settings):
     poses: str = "upright"  # what it came to: a key of `POSED`
     size: str = "no"
     degraded: float = 0.0  # share of the training shapes that get the faults of a scan
+    layouts: int | None = 1  # of each training shape; None: a new one each time that it is augmented
 
 
 def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple[ClsSettings, Weights | None]:
@@ -91,11 +94,15 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
     posed = POSED[poses]
     if "align" in network:
         network["align"] = posed.align
+    mode = store.encoding(pgi).mode if pgi else None
+    # The default recipe's degraded copies are further layouts already.
+    layouts = None if mode == "off-io" else ON_IO_LAYOUTS if mode == "on-io" and not robust else 1
     most = MAX_DEFAULT_EPOCHS
     if robust and side:
         most = min(max(FEWEST_SEEN // shapes, most), 2 * most)
         batch = 128 if shapes >= 3000 else batch  # a quarter less time per shape
         effort *= posed.effort / (1 + PIXEL_COST * max((side / 32) ** 2 - 1, 0))
+        effort /= FRESH_COST if layouts is None else 1
     if options.size == "yes" and len(store.classes) > MOST_CLASSES:
         raise PgiError(f"size can be used with at most {MOST_CLASSES} classes", "drop --size")
 
@@ -104,7 +111,7 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
         variant = f"{name} at {side}², not the paper's {model.resolution}²"
         log.info("This run is a variant: %s", variant)
     epochs = options.epochs or default_epochs(effort, shapes, most)
-    decay = WEIGHT_DECAY * min(DECAY_STEPS * (options.batch or batch) / (epochs * shapes), 1)
+    decay = WEIGHT_DECAY * min(DECAY_STEPS * (options.batch or model.batch or batch) / (epochs * shapes), 1)
     common = options.common(name, model, epochs=epochs, batch=batch, weight_decay=round(decay, 3))
     own: dict[str, Any] = {"network": network, "pgi": pgi or options.pgi, "encoder": start and start.hash}
     return ClsSettings(
@@ -118,6 +125,7 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
         poses=poses,
         size=options.size or "auto",
         degraded=posed.degraded if robust else 0.0,
+        layouts=layouts,
     ), start
 
 

@@ -10,9 +10,10 @@ from torch.nn.functional import cross_entropy
 
 import pgitool.models.cls.built_in  # noqa: F401
 from pgitool.data import ranks
+from pgitool.data.augmented_layouts import FreshLayouts, KeptLayouts
 from pgitool.data.dataset import Shapes, StoreLike
 from pgitool.data.degraded import DegradedImages
-from pgitool.data.inputs import Batch, Images, Inputs, Points, Vectors
+from pgitool.data.inputs import Augment, Batch, Images, Inputs, Points, Vectors
 from pgitool.data.splits import labelled_rows
 from pgitool.data.stream import ShapeStream, hold_or_stream
 from pgitool.encoders import Encoder
@@ -87,15 +88,23 @@ class Classification(Task[ClsSettings]):
             val = val[~leaks.seen(start, store, val)]
             if settings.joint:
                 start.load_into(self.network.unfolder, "unfolder")
-        inputs = inputs_of(store, settings, settings.augmentation)
-        if settings.degraded and settings.pgi:
-            inputs = DegradedImages(
-                store, settings.pgi, settings.augmentation, settings.degraded, len(self.rows), settings.seed
-            )
+        inputs = self._training_inputs(options.device)
         self.shapes, self.val_rows = hold_or_stream(inputs, self.rows, training=True), val
         self.val = hold_or_stream(inputs_of(store, settings), val[ranks.current().share(len(val))])
         self.labelled = np.union1d(self.shapes.rows, val)
         log.info("%d shapes train and %d validate", len(self.shapes), len(val))
+
+    def _training_inputs(self, device: str | None) -> Inputs:
+        store, settings = self.store, self.settings
+        pgi, augmentation = settings.pgi, settings.augmentation
+        if pgi and settings.layouts != 1:
+            encoder = Encoder.of_store(store, pgi, device)
+            if settings.layouts is None:
+                return FreshLayouts(store, encoder, augmentation, settings.degraded)
+            return KeptLayouts(store, pgi, encoder, augmentation, settings.layouts, settings.seed)
+        if pgi and settings.degraded:
+            return DegradedImages(store, pgi, augmentation, settings.degraded, len(self.rows), settings.seed)
+        return inputs_of(store, settings, augmentation, few=True)
 
     def loss(self, batch: Batch) -> Tensor:
         criterion = partial(cross_entropy, label_smoothing=self.settings.label_smoothing)
@@ -112,7 +121,7 @@ class Classification(Task[ClsSettings]):
     def after_epoch(self, epoch: int) -> None:
         if epoch in early_epochs(self.settings.epochs):
             rows = self.labelled[ranks.current().share(len(self.labelled))]
-            shapes = ShapeStream(inputs_of(self.store, self.settings), rows, buffer_bytes=0)
+            shapes = ShapeStream(inputs_of(self.store, self.settings, few=True), rows, buffer_bytes=0)
             self.state[f"leads-{epoch}"] = torch.cat(ranks.gather(self._own_share(shapes, leads)))
 
     def _own_share(self, shapes: Shapes, reduce: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -133,9 +142,9 @@ class Classification(Task[ClsSettings]):
 
 
 def inputs_of(
-    store: Store, settings: ClsSettings, augment: Callable[[Tensor], Tensor] | None = None
+    store: Store, settings: ClsSettings, augment: Augment | None = None, few: bool = False
 ) -> Inputs:
-    """What the run's network reads; with `augment`, for training."""
+    """What the run's network reads. With `few`, of points it takes only as many as a training step does."""
     if settings.encoding is None or settings.pgi is None:
-        return Points(store, augment, settings.points if augment else None)
+        return Points(store, augment, settings.points if few else None, settings.estimate_normals)
     return Vectors(store, settings.pgi) if settings.encoding.width else Images(store, settings.pgi, augment)

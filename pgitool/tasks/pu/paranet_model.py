@@ -1,15 +1,18 @@
 """`--model paranet-pu`: the paper's network, patches and loss (section 4.3, supplement 2.3)."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pgitool.encoders import on_io
-from pgitool.geometry.distances import best_matching
+from pgitool.geometry.distances import approximate_matching
+from pgitool.geometry.estimated_normals import with_normals
 from pgitool.geometry.farthest import farthest_points
-from pgitool.geometry.frames import normalise
+from pgitool.geometry.frames import normalise, upright
 from pgitool.geometry.neighbours import nearest, nearest_other
 from pgitool.geometry.patches import Graph
 from pgitool.geometry.sampling import sample_shape
@@ -24,48 +27,74 @@ SPARSE, DENSE, WHOLE = 256, 1024, 8192  # points of a patch, in and out, and of 
 OVERLAP = 3  # patches that cover a point, on average
 NOISY, NOISE = 0.2, (0.02, 0.5)  # the share of the inputs that get noise, and its deviation in spacings
 UNIFORMITY = 0.01  # its weight in Eq. 9
+SURFACE = 2.0  # the weight of the distance to the surface, beside the EMD's
+SIDES = 0.2  # the weight of each side output
+PATCHES = 16  # of each shape, each made once
+AT_ONCE = 8  # patches, when upsampling
+
+
+class Patch(NamedTuple):
+    """An input and its ground truth, in the frame that puts the input in the unit sphere."""
+
+    points: np.ndarray  # [SPARSE, 3]
+    layout: np.ndarray  # their On-IO image
+    truth: np.ndarray  # [DENSE, 3], farthest first for the first SPARSE
+    normals: np.ndarray  # of the truth
+    spacings: tuple[float, float]  # h of Eq. 10, for the truth and for its first SPARSE points
+
+    def turned(self, rng: np.random.Generator) -> "Patch":
+        """Rotating the points, and turning the image, gives another patch as On-IO would lay it out."""
+        turn = np.linalg.qr(rng.normal(size=(3, 3)))[0].astype(np.float32)
+        index = np.rot90(self.layout.T if rng.random() < 0.5 else self.layout, int(rng.integers(4)))
+        return Patch(self.points @ turn, index, self.truth @ turn, self.normals @ turn, self.spacings)
+
+
+_patches: "WeakKeyDictionary[Truth, dict[int, Patch]]" = WeakKeyDictionary()
 
 
 class ParanetModel(ParaNetPU):
     max_ratio, keeps_input = 4, False
 
     def patch_loss(self, shapes: Sequence[Truth], rng: np.random.Generator) -> Tensor:
-        return loss(self, shapes, rng)
+        patches = [_patch(self, shape, int(rng.integers(PATCHES))).turned(rng) for shape in shapes]
+        points, sides = self(_images(self, [patch.points[patch.layout] for patch in patches]))
+        if not points.isfinite().all():
+            return points.sum()  # the trainer reports it
+        return torch.stack(list(map(_loss, patches, points, *sides))).mean()
 
     def densify(self, graph: Graph, total: int) -> Dense:
         return densify(self, graph, total)
 
 
-MODELS["pu"]["paranet-pu"] = Model(
-    ParanetModel,
-    {"width": 256},
-    schedule={"epochs": 40, "lr": 5e-5, "weight_decay": 0.0, "clip": 1.0},
-    batch=1,
-    steps=25,
-    muon=False,  # making 40 million weights orthogonal would cost more than the step itself
-)
+def _model(width: int, epochs: int, lr: float, muon: bool) -> Model:
+    schedule = {"epochs": epochs, "lr": lr, "weight_decay": 0.0, "clip": 1.0, "bf16": True}
+    return Model(
+        ParanetModel, {"width": width, "offsets": True}, schedule=schedule, batch=4, steps=250, muon=muon
+    )
 
 
-def loss(net: ParaNetPU, shapes: Sequence[Truth], rng: np.random.Generator) -> Tensor:
-    inputs, truths = zip(*(_draw_patch(shape, rng) for shape in shapes), strict=True)
-    points, sides = net(_images(net, inputs))
-    losses = []
-    for number, truth in enumerate(truths):
-        thinned = truth[farthest_points(truth, SPARSE)]
-        losses.append(
-            emd_loss(points[number], truth) + sum(emd_loss(side[number], thinned) for side in sides)
-        )
-    return torch.stack(losses).mean()
+MODELS["pu"] |= {
+    "paranet-pu": _model(32, 20, 2e-3, muon=True),
+    # Making 37 million weights orthogonal would cost more than the step itself.
+    "paranet-pu-256": _model(256, 100, 1e-4, muon=False),
+}
 
 
-def emd_loss(points: Tensor, truth: np.ndarray) -> Tensor:
-    """EMD, plus the uniformity constraint of Eq. 9 and 10."""
+def _loss(patch: Patch, points: Tensor, *sides: Tensor) -> Tensor:
+    near = nearest(patch.truth, points.detach().cpu().numpy())[1][:, 0]
+    heights = ((points - points.new_tensor(patch.truth[near])) * points.new_tensor(patch.normals[near])).sum(
+        dim=1
+    )
+    loss = emd_loss(points, patch.truth, patch.spacings[0]) + SURFACE * heights.abs().mean()
+    return loss + SIDES * sum(emd_loss(side, patch.truth[:SPARSE], patch.spacings[1]) for side in sides)
+
+
+def emd_loss(points: Tensor, truth: np.ndarray, spacing: float) -> Tensor:
+    """An approximate EMD, plus the uniformity constraint of Eq. 9."""
     found = points.detach().cpu().numpy()
-    if not np.isfinite(found).all():
-        return points.sum()  # the trainer reports it
-    emd = (points - points.new_tensor(truth[best_matching(found, truth)])).norm(dim=1).mean()
-    gaps, usual = (points - points[nearest_other(found)[1]]).norm(dim=1), nearest_other(truth)[0].mean()
-    return emd - UNIFORMITY * (gaps * torch.exp(-gaps.square() / (2 * usual**2))).mean()
+    emd = (points - points.new_tensor(truth[approximate_matching(found, truth)])).norm(dim=1).mean()
+    gaps = (points - points[nearest_other(found)[1]]).norm(dim=1)
+    return emd - UNIFORMITY * (gaps * torch.exp(-gaps.square() / (2 * spacing**2))).mean()
 
 
 @torch.no_grad()  # not inference mode, in which On-IO could not optimise
@@ -80,28 +109,48 @@ def densify(net: ParaNetPU, graph: Graph, total: int) -> Dense:
         patches.append(nearest(points, points[[covered.argmin()]], size)[1][0])
         covered[patches[-1]] = True
     parts = []
-    for rows in patches:
-        xyz, center, scale = normalise(points[rows])
-        parts.append(net(_images(net, [xyz]))[0][0].double().cpu().numpy() * scale + center)
+    for start in range(0, len(patches), AT_ONCE):
+        inputs, centers, scales = zip(
+            *(normalise(points[rows]) for rows in patches[start : start + AT_ONCE]), strict=True
+        )
+        images = [xyz[index] for xyz, index in zip(inputs, _layouts(net, inputs), strict=True)]
+        outputs = net(_images(net, images))[0].double().cpu().numpy()
+        parts += [
+            output * scale + center for output, center, scale in zip(outputs, centers, scales, strict=True)
+        ]
     merged = np.concatenate(parts)
     merged = merged[farthest_points(merged, total)]
     return Dense.with_planes(graph, merged, nearest(points, merged)[1][:, 0])
 
 
-def _draw_patch(shape: Truth, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """An input and its ground truth, in the frame that puts the input in the unit sphere."""
+def _patch(net: ParaNetPU, shape: Truth, number: int) -> Patch:
+    """It follows from the shape and `number` alone, so that a resumed run repeats an unbroken one."""
+    kept = _patches.setdefault(shape, {})
+    if number not in kept:
+        kept[number] = _new_patch(net, shape, np.random.default_rng((shape.size, number)))
+    return kept[number]
+
+
+def _new_patch(net: ParaNetPU, shape: Truth, rng: np.random.Generator) -> Patch:
     whole = sample_shape(shape.shape, min(WHOLE, DENSER * shape.most_points), seed=int(rng.integers(1 << 62)))
-    truth = whole.points[nearest(whole.points, whole.points[:1], DENSE)[1][0]]
-    truth = (truth - truth[0]) @ np.linalg.qr(rng.normal(size=(3, 3)))[0]
-    rows = rng.choice(DENSE, SPARSE, replace=False) if rng.random() < 0.5 else farthest_points(truth, SPARSE)
-    spacing = 2 * nearest_other(truth)[0].mean()
+    rows = nearest(whole.points, whole.points[:1], DENSE)[1][0]
+    even = farthest_points(whole.points[rows], SPARSE)
+    rows = np.r_[rows[even], np.delete(rows, even)]
+    truth, normals = whole.points[rows], None if whole.normals is None else whole.normals[rows]
+    sparse = truth[rng.choice(DENSE, SPARSE, replace=False)] if rng.random() < 0.7 else truth[:SPARSE]
     noise = rng.uniform(*NOISE) if rng.random() < NOISY else 0.0
-    xyz, center, scale = normalise(truth[rows] + draw_noise(SPARSE, None, rng) * noise * spacing)
-    return xyz, (truth - center) / scale
+    spacings = [nearest_other(some)[0].mean() for some in (truth, truth[:SPARSE])]
+    xyz, center, scale = normalise(sparse + draw_noise(SPARSE, None, rng) * noise * 2 * spacings[0])
+    truth, normals = np.hsplit(with_normals(upright((truth - center) / scale, normals, 2)), 2)
+    index = _layouts(net, [xyz])[0].astype(np.uint8)
+    return Patch(xyz, index, truth, normals, (spacings[0] / scale, spacings[1] / scale))
 
 
-def _images(net: ParaNetPU, patches: Sequence[np.ndarray]) -> Tensor:
+def _layouts(net: ParaNetPU, patches: Sequence[np.ndarray]) -> list[np.ndarray]:
     device = net.head.weight.device
-    encoded = on_io.encode(list(patches), Encoding("on-io", RESOLUTION), str(device))
-    images = np.stack([points[index] for points, (index, _) in zip(patches, encoded, strict=True)])
-    return torch.as_tensor(images, device=device).permute(0, 3, 1, 2)
+    with torch.autocast(device.type, enabled=False):
+        return [index for index, _ in on_io.encode(list(patches), Encoding("on-io", RESOLUTION), str(device))]
+
+
+def _images(net: ParaNetPU, images: Sequence[np.ndarray]) -> Tensor:
+    return torch.as_tensor(np.stack(images), device=net.head.weight.device).permute(0, 3, 1, 2)

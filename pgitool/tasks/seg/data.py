@@ -116,7 +116,7 @@ class LabelledPoints(Points):
     def __init__(
         self, store: Store, parts: Parts, settings: SegSettings, augment: Augmentation | None
     ) -> None:
-        super().__init__(store, augment)
+        super().__init__(store, augment, estimate_normals=settings.estimate_normals)
         self.pgi, self.outward, self.extras = settings.pgi, settings.outward, settings.extras
         self.degraded, self.keep_strays = settings.degraded, settings.reading.get("keep_strays", False)
         self._categories = {category: number for number, category in enumerate(parts)}
@@ -143,13 +143,14 @@ class LabelledPoints(Points):
         return points, counts, *map(torch.from_numpy, (index.astype(np.int32), category, parts, extras))
 
     def serve(self, held: Batch, at: torch.Tensor) -> Batch:
-        held, at = tuple(part[at] for part in held), torch.arange(len(at))
+        held = tuple(part[at] for part in held)
         if self.augment is not None and self.degraded:
             for shape in (torch.rand(len(at)) < self.degraded).nonzero()[:, 0]:
                 self._degrade(*(part[shape : shape + 1].numpy() for part in held))
         index, category, parts = (part.long() for part in held[2:5])
         index = index if self.augment is None else rearranged(index)
-        points, counts = super().serve(held, at)
+        points, counts = held[0].mT[..., None], held[1]
+        points = points if self.augment is None else self.augment(points)
         if self.augment is not None and self.store.scenes:
             points = headed(points)
         if self.extras:

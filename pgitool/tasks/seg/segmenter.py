@@ -10,6 +10,7 @@ from torch import nn
 
 from pgitool.errors import PgiError
 from pgitool.geometry.colors import mean_intensity
+from pgitool.geometry.estimated_normals import with_normals
 from pgitool.geometry.face_graph import FaceGraph
 from pgitool.geometry.shapes import Cloud, Mesh
 from pgitool.geometry.surface import Surface
@@ -104,7 +105,7 @@ class Segmenter(Predictor[SegSettings]):
         level = mean_intensity(shape)
         extras = np.stack([sampled_extras(shape, one.sample, level, self.settings.extras) for one in queries])
         chances = self.chances(np.stack([one.upright for one in queries]), extras, category)
-        return transfer(shape, graph, samples, chances.reshape(len(samples.points), -1))
+        return transfer(shape, graph, samples, chances.reshape(len(samples.points), -1), len(queries))
 
     def chances(self, clouds: np.ndarray, extras: np.ndarray, category: str) -> np.ndarray:
         """[B, P, parts] probabilities, for [B, P, 6] upright points and normals and their extras."""
@@ -112,6 +113,8 @@ class Segmenter(Predictor[SegSettings]):
         index = np.zeros((count, 1, 1), np.int64)
         if self.encoder is not None:
             index = np.stack([layout for layout, _ in self.encoder(list(clouds))])
+        if self.settings.estimate_normals:
+            clouds = np.stack([with_normals(cloud) for cloud in clouds])
         clouds = face_outward(clouds) if self.settings.outward else clouds
         points = np.concatenate([clouds, extras / np.float32(UNIT)], axis=2).transpose(0, 2, 1)[..., None]
         numbers = np.full(count, clouds.shape[1]), np.full(count, list(self.parts).index(category))

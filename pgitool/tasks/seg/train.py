@@ -103,7 +103,9 @@ class Segmentation(Task[SegSettings]):
             if pose == "any":
                 raise PgiError("the context of a scene needs its up axis", "drop --pose any")
             effort, batch, augmentation = SCENE_EFFORT, SCENE_BATCH, replace(AUGMENTATION, mirror=True)
-        epochs = default_epochs(effort, int(store.first_draws[rows].sum()), MAX_DEFAULT_EPOCHS)
+        epochs = default_epochs(
+            model.effort or effort, int(store.first_draws[rows].sum()), MAX_DEFAULT_EPOCHS
+        )
         batch = min(max(BATCH_POINTS // store.sampling.points, 1), batch)
         common = options.common(name, model, epochs=epochs, batch=batch, lr=4e-3, weight_decay=0.1)
         parts = parts_in(store, rows)

@@ -1,0 +1,90 @@
+"""Training images that are laid out after their shapes are augmented, as ParaNet's are.
+
+Where a point lands in such an image follows from where it is, so an image that is scaled afterwards looks
+like none that the network will be asked about.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pgitool.data.augment import Augmentation
+from pgitool.data.degraded import Copies, degraded_scan
+from pgitool.data.inputs import Batch, Points
+from pgitool.encoders import Encoder
+from pgitool.store.store import Store
+
+
+def _images(clouds: list[np.ndarray], layouts: list[np.ndarray]) -> torch.Tensor:
+    pairs = zip(clouds, layouts, strict=True)
+    return torch.from_numpy(np.stack([cloud.T.take(index, axis=1) for cloud, index in pairs]))
+
+
+class FreshLayouts(Points):
+    """Images that `encoder` makes anew of each augmented shape. The share `degraded` get a scan's faults."""
+
+    def __init__(self, store: Store, encoder: Encoder, augmentation: Augmentation, degraded: float) -> None:
+        super().__init__(store, replace(augmentation, dropout=0.0))
+        self.encoder, self.augmentation, self.degraded = encoder, augmentation, degraded
+        self.keep_strays = store.reading()["keep_strays"]
+
+    def serve(self, held: Batch, at: torch.Tensor) -> Batch:
+        assert self.augment is not None
+        points, counts = held[0][at, :, :3], held[1][at].tolist()
+        rng = np.random.default_rng(int(torch.randint(1 << 62, ())))
+        for shape in np.flatnonzero(rng.random(len(at)) < self.degraded):
+            cloud = points[shape].numpy()
+            scan = degraded_scan(cloud[: counts[shape]], rng, self.keep_strays)[0]
+            cloud[: len(scan)], counts[shape] = rng.permutation(scan), len(scan)
+        kept = 1 - self.augmentation.dropout * rng.random()  # the same for all, so that they encode together
+        augmented = self.augment(points.mT[..., None])[..., 0].mT.numpy()
+        # Stored points are in random order, so any run of them is a fair sample.
+        clouds = [
+            np.roll(cloud[:count], rng.integers(count), axis=0)[: math.ceil(kept * count)]
+            for cloud, count in zip(augmented, counts, strict=True)
+        ]
+        size = self.encoder.batch_size
+        found = [
+            one for start in range(0, len(at), size) for one in self.encoder(clouds[start : start + size])
+        ]
+        return (_images(clouds, [index for index, _ in found]),)
+
+
+class KeptLayouts(Points):
+    """For a slow `encoder`: each shape's stored image, and `layouts - 1` more of scaled copies, made once.
+
+    Half of the scaling goes into those copies, and the other half and all else is done to their images.
+    """
+
+    def __init__(
+        self, store: Store, pgi: str, encoder: Encoder, augmentation: Augmentation, layouts: int, seed: int
+    ) -> None:
+        super().__init__(store)
+        self.pgi, self.encoder, self.layouts, self.seed = pgi, encoder, layouts, seed
+        self.augmentation = replace(augmentation, scale=augmentation.scale**0.5)
+        self.shard_rows = min(self.shard_rows, store.encoded_table(pgi).shard_rows)
+        self._copies = Copies(self._lay_out, 4 * encoder.encoding.resolution**2)
+
+    def read(self, rows: np.ndarray) -> Batch:
+        index = self.store.read_encoded(self.pgi, ["index"], rows)["index"].astype(np.int32)
+        return *super().read(rows), torch.from_numpy(index), torch.tensor(rows, dtype=torch.int64)
+
+    def serve(self, held: Batch, at: torch.Tensor) -> Batch:
+        points, counts, stored, rows = (part[at].numpy() for part in held)
+        keys = list(zip(rows.tolist(), torch.randint(self.layouts, at.shape).tolist(), strict=True))
+        clouds = [
+            cloud[:count, :3] * self._scales(key)
+            for cloud, count, key in zip(points, counts, keys, strict=True)
+        ]
+        made = self._copies.get({key: cloud for key, cloud in zip(keys, clouds, strict=True) if key[1]}, 1)
+        layouts = [made.get(key, index) for key, index in zip(keys, stored, strict=True)]
+        return (self.augmentation(_images(clouds, layouts)),)
+
+    def _scales(self, key: tuple[int, int]) -> np.ndarray:
+        powers = np.random.default_rng((self.seed, *key)).uniform(-1, 1, 3) if key[1] else np.zeros(3)
+        return (self.augmentation.scale**powers).astype(np.float32)
+
+    def _lay_out(self, key: tuple[int, int], cloud: np.ndarray) -> np.ndarray:
+        return self.encoder([cloud])[0][0].astype(np.int32)
