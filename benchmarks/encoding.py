@@ -47,7 +47,7 @@ def direct(name, clouds, ours, seconds):
     theirs = np.mean([took for _, took in found])
     yield Result(f"{name}: direct, coverage", ours["coverage"], 1)
     detail = f"{1e3 * seconds:.2f} against {1e3 * theirs:.2f} ms"
-    yield Result(f"{name}: direct, speed ÷ vc-flas", theirs / seconds, 5, detail=detail)
+    yield Result(f"{name}: direct, speed ÷ vc-flas", theirs / seconds, 12, detail=detail)
     detail = f"{ours['stretch']:.3f} against {peer['stretch']:.3f}"
     yield Result(
         f"{name}: direct, stretch ÷ vc-flas", ours["stretch"] / peer["stretch"], at_most=1, detail=detail
@@ -72,7 +72,7 @@ def optimised(name, clouds, direct_stretch):
         detail = f"{1e3 * seconds:.0f} ms a shape, {1e3 * step:.0f} ms a step"
         yield Result(f"{what}, cost in literal steps", seconds / step, at_most=2, detail=detail)
         if side == 32:
-            yield Result(f"{what}, stretch ÷ direct", ours["stretch"] / direct_stretch, at_most=1.5)
+            yield Result(f"{what}, stretch ÷ direct", ours["stretch"] / direct_stretch, at_most=1.2)
 
 
 def pretrained(name, clouds, direct_stretch):
@@ -88,7 +88,7 @@ def pretrained(name, clouds, direct_stretch):
             f"{what}, speed ÷ 100 literal steps", 100 * step / seconds, 100, detail=f"{1e3 * seconds:.0f} ms"
         )
         if side == 32:
-            yield Result(f"{what}, stretch ÷ direct", ours["stretch"] / direct_stretch)
+            yield Result(f"{what}, stretch ÷ direct", ours["stretch"] / direct_stretch, at_most=2.5)
 
 
 def literal_step(cloud):

@@ -11,7 +11,7 @@ import pgitool
 from benchmarks.common import Result, timed
 from benchmarks.scale import terrain
 
-AIMS = {"on-io": 200, "off-io": None, "pe-net": None}
+AIMS = {("on-io", 32): 1000, ("off-io", 128): 3000, ("pe-net", None): None}
 EPOCHS = 6
 
 
@@ -24,16 +24,15 @@ def run(data):
             [data / "modelnet40-points" / name for name in ("chair", "sofa", "plant")], "some.zarr"
         )
         pgitool.sample(data / "modelnet40-points/bowl", "few.zarr")
-        for mode, aim in AIMS.items():
-            pgitool.encode("few.zarr", mode, device="cuda")  # to warm up
+        for (mode, side), aim in AIMS.items():
+            pgitool.encode("few.zarr", mode, resolution=side, device="cuda")  # to warm up
             began = time.perf_counter()
-            shapes = pgitool.encode("some.zarr", mode, device="cuda").encoded
+            shapes = pgitool.encode("some.zarr", mode, resolution=side, device="cuda").encoded
             yield Result(f"encode --mode {mode}: shapes/s", shapes / (time.perf_counter() - began), aim)
         pgitool.encode("all.zarr")
         shapes = len(pgitool.PgiDataset("all.zarr", "train"))
         for model, batch, aim in (
-            ("moment-net", 64, 20_000),
-            ("moment-net", 256, 20_000),
+            ("moment-net", 128, 60_000),
             ("pe-net", 64, None),
         ):
             history = pgitool.train_cls(
@@ -44,6 +43,11 @@ def run(data):
             yield Result(
                 f"train cls --model {model} --batch {batch}: shapes/s", shapes / seconds, aim, detail=detail
             )
+        pgitool.sample(data / "shapenetpart", "parts.zarr", up="y")
+        pgitool.encode("parts.zarr")
+        history = pgitool.train_seg("parts.zarr", epochs=3, device="cuda").history
+        seconds = history[-1]["seconds"] - history[-2]["seconds"]
+        yield Result("train seg: shapes/s", len(pgitool.PgiDataset("parts.zarr", "train")) / seconds, 10_000)
     for count in (2048, 100_000):
         points, seconds = terrain(*np.random.default_rng(0).random((2, count))), {}
         for device in ("cuda", "cpu"):
@@ -51,5 +55,8 @@ def run(data):
             seconds[device] = timed(lambda: pgitool.upsample_cloud(points, 4, method), 1)[1]  # noqa: B023
         detail = "{cuda:.3f} against {cpu:.3f} s".format(**seconds)
         yield Result(
-            f"upsample {count:,} points: speed ÷ the CPU's", seconds["cpu"] / seconds["cuda"], detail=detail
+            f"upsample {count:,} points: speed ÷ the CPU's",
+            seconds["cpu"] / seconds["cuda"],
+            10,
+            detail=detail,
         )

@@ -46,6 +46,7 @@ def poisson(meshes):
     )
     detail = f"least {ours.min():.3f}; peer: mean {peer.mean():.3f}, least {peer.min():.3f}"
     yield Result("Poisson: mean ρ", ours.mean(), 0.72, detail=detail)
+    yield Result("Poisson: least ρ", ours.min(), 0.72)
     detail = f"{1e3 * seconds.mean():.2f} against {1e3 * theirs.mean():.1f} ms"
     yield Result("Poisson: speed ÷ point-cloud-utils", theirs.sum() / seconds.sum(), 15, detail=detail)
 
@@ -75,5 +76,5 @@ def command(folder):
         theirs = timed_command(script, folder, f"{scratch}/peer.npy", workers)[1]
     _, ours, memory = runs[-1]  # by now the kernels are compiled and the files are in the page cache
     detail = f"{ours:.2f} against {theirs:.1f} s, {workers} workers"
-    yield Result("sample: speed ÷ trimesh + point-cloud-utils", theirs / ours, 10, detail=detail)
+    yield Result("sample: speed ÷ trimesh + point-cloud-utils", theirs / ours, 25, detail=detail)
     yield Result("sample: peak memory, MB", memory, at_most=500)

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from benchmarks.common import pgitool as command
 from benchmarks.startup import EXAMPLES
 
 FEW = 10
-MANY = {256: 10_000, 1024: 10_000, 16_384: 640}  # by points; the last two hold about as many in all
+SIZES = (FEW, 256), (FEW, 16_384), (10_000, 1024)  # shapes, and points of each
 QUERY, TEST = "bench/train/bench_0000.off", "meshes/bench/test"
 
 
@@ -21,39 +22,37 @@ def cases(points):
     """Each command's words, the same in Python, and whether it is also timed on many shapes."""
     yield (
         f"sample meshes s.zarr --points {points}",
-        lambda: pgitool.sample("meshes", "s.zarr", points=points),
+        partial(pgitool.sample, "meshes", "s.zarr", points=points),
         True,
     )
-    for mode in ("on-io", "off-io", "pe-net", "direct"):
-        yield f"encode --mode {mode}", lambda mode=mode: pgitool.encode(mode=mode), not mode.endswith("-io")
+    for mode in ("on-io", "off-io", "pe-net", "descriptor", "direct"):
+        yield f"encode --mode {mode}", partial(pgitool.encode, mode=mode), mode != "on-io"
     yield "info", pgitool.info, True
     yield "verify", pgitool.verify, True
-    yield "train cls --epochs 1", lambda: pgitool.train_cls(epochs=1), True
+    yield "train cls --epochs 1", partial(pgitool.train_cls, epochs=1), True
     yield "eval cls", pgitool.eval_cls, True
-    yield f"predict cls {TEST}", lambda: pgitool.predict_cls(TEST), True
-    yield "train seg --epochs 1", lambda: pgitool.train_seg(epochs=1), True
+    yield "eval cls --variations", partial(pgitool.eval_cls, variations=True), True
+    yield f"predict cls {TEST}", partial(pgitool.predict_cls, TEST), True
+    yield "export --format onnx -o m.onnx", partial(pgitool.export_onnx, None, "m.onnx"), False
+    yield "train seg --epochs 1", partial(pgitool.train_seg, epochs=1), True
     yield "eval seg", pgitool.eval_seg, True
-    yield f"predict seg {TEST} --category bench", lambda: pgitool.predict_seg(TEST, category="bench"), True
-    yield "train paranet --epochs 1", lambda: pgitool.train_paranet(epochs=1), False
-    yield f"search meshes/{QUERY}", lambda: pgitool.search(f"meshes/{QUERY}"), True
+    yield f"predict seg {TEST} --category bench", partial(pgitool.predict_seg, TEST, category="bench"), True
+    yield "train paranet --epochs 1", partial(pgitool.train_paranet, epochs=1), False
+    yield f"search meshes/{QUERY}", partial(pgitool.search, f"meshes/{QUERY}"), True
     yield "search --duplicates", pgitool.find_duplicates, True
     yield "show", pgitool.show, True
+    yield "show --view map -o map.png", partial(pgitool.show, None, "map.png", view="map"), True
     for kind in ("npy", "png", "ply", "npz"):
-        yield (
-            f"export --format {kind} -o {kind}",
-            lambda kind=kind: pgitool.export(None, kind, format=kind),
-            True,
-        )
-    yield "upsample ply dense", lambda: pgitool.upsample("ply", "dense"), False
-    yield "compare dense ply", lambda: pgitool.compare("dense", "ply"), False
+        yield f"export --format {kind} -o {kind}", partial(pgitool.export, None, kind, format=kind), True
+    yield "upsample ply dense", partial(pgitool.upsample, "ply", "dense"), False
+    yield "compare dense ply", partial(pgitool.compare, "dense", "ply"), False
     yield "eval pu", pgitool.eval_pu, False
 
 
-def run(data, many=MANY):
+def run(data, sizes=SIZES):
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        for points, shapes in many.items():
-            for count in (FEW, shapes):
-                yield from commands(meshes(count), count, points)
+        for count, points in sizes:
+            yield from commands(meshes(count), count, points)
             yield from functions(meshes(FEW) / QUERY, points)
 
 
@@ -89,6 +88,7 @@ def functions(file, points):
     xyz, dense = sample.points, pgitool.sample_shape(mesh, 4 * points).points
     pgitool.sample(file.parents[2], f"{points}.zarr", points=points)
     pgitool.encode(store := f"{points}.zarr")
+    model = pgitool.load(pgitool.train_cls(store, epochs=1))
     for name, function in {
         "read_shape": lambda: pgitool.read_shape(file),
         "sample_shape": lambda: pgitool.sample_shape(mesh, points),
@@ -96,6 +96,8 @@ def functions(file, points):
         "grid_layout": lambda: pgitool.grid_layout(xyz),
         "encode_points": lambda: pgitool.encode_points(xyz),
         "embed_points": lambda: pgitool.embed_points(xyz, sample.normals),
+        "embed_points, descriptor": lambda: pgitool.embed_points(xyz, mode="descriptor"),
+        "load(run).predict": lambda: model.predict(xyz),
         "upsample_points": lambda: pgitool.upsample_points(xyz),
         "upsample_cloud": lambda: pgitool.upsample_cloud(xyz, 4, method),
         "score_cloud": lambda: pgitool.score_cloud(xyz, dense, metrics="cd,hd"),

@@ -43,6 +43,14 @@ def test_a_version_1_store_keeps_its_rows_and_splits(released):
         np.testing.assert_array_equal(values, before[name])
 
 
+def test_a_paranet_pu_run_that_records_no_network_keeps_its_own_recipe():
+    from pgitool.tasks.pu.train import PuSettings
+
+    settings = PuSettings.from_json({"model": "paranet-pu", "epochs": 5, "seed": 0, "fine-tune": False})
+    assert (settings.network, settings.muon, settings.batch, settings.steps) == ({"width": 256}, False, 1, 25)
+    assert (settings.schedule.lr, settings.schedule.epochs, settings.schedule.bf16) == (5e-5, 5, False)
+
+
 def test_pretraining_of_version_1_resumes_without_its_validation_shapes(store):
     """That version held out one of a class's six training shapes, and recorded no `val`."""
     from pgitool.tasks.paranet import ParanetOptions, Pretraining

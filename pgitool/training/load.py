@@ -23,7 +23,7 @@ class FreeCores:
     """Keeps torch's threads to the cores that other programs leave free, and to their present number."""
 
     def __init__(self) -> None:
-        self.most = torch.get_num_threads()
+        self.most = self.fewest = torch.get_num_threads()
         self._since, self._others = time.monotonic(), _busy_seconds()[0] - time.process_time()
 
     def adjust(self) -> None:
@@ -36,3 +36,4 @@ class FreeCores:
         self._since, self._others = now, others
         if (threads := min(max(int(free + SLACK), 1), self.most)) != torch.get_num_threads():
             torch.set_num_threads(threads)
+            self.fewest = min(self.fewest, threads)

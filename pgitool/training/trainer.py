@@ -146,6 +146,8 @@ def _fit(task: Task, run: Run, device: torch.device, progress: Progress, cores: 
                     log.info("Epoch %d: %s", epoch + 1, ", ".join(f"{k} {v:.4g}" for k, v in metrics.items()))
         task.network.eval()
         if first:
+            if cores and cores.fewest < cores.most:
+                run.update(fewest_threads=cores.fewest)
             _finish(run, task, history, checkpoint)
     run.record = ranks.gather(run.record if first else {})[0]
 

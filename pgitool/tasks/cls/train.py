@@ -16,6 +16,7 @@ from pgitool.data.degraded import DegradedImages
 from pgitool.data.inputs import Augment, Batch, Images, Inputs, Points, Vectors
 from pgitool.data.splits import labelled_rows
 from pgitool.data.stream import ShapeStream, hold_or_stream
+from pgitool.devices import numbered
 from pgitool.encoders import Encoder
 from pgitool.models.cls.calibrated import Calibrated
 from pgitool.models.interface import loss_of
@@ -98,7 +99,7 @@ class Classification(Task[ClsSettings]):
         store, settings = self.store, self.settings
         pgi, augmentation = settings.pgi, settings.augmentation
         if pgi and settings.layouts != 1:
-            encoder = Encoder.of_store(store, pgi, device)
+            encoder = Encoder.of_store(store, pgi, numbered(device))
             if settings.layouts is None:
                 return FreshLayouts(store, encoder, augmentation, settings.degraded)
             return KeptLayouts(store, pgi, encoder, augmentation, settings.layouts, settings.seed)

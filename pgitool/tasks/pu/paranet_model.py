@@ -29,7 +29,7 @@ NOISY, NOISE = 0.2, (0.02, 0.5)  # the share of the inputs that get noise, and i
 UNIFORMITY = 0.01  # its weight in Eq. 9
 SURFACE = 2.0  # the weight of the distance to the surface, beside the EMD's
 SIDES = 0.2  # the weight of each side output
-PATCHES = 16  # of each shape, each made once
+ALL_PATCHES, FEWEST_PATCHES = 3000, 16  # of all training shapes, and of each; a patch is made once
 AT_ONCE = 8  # patches, when upsampling
 
 
@@ -54,9 +54,11 @@ _patches: "WeakKeyDictionary[Truth, dict[int, Patch]]" = WeakKeyDictionary()
 
 class ParanetModel(ParaNetPU):
     max_ratio, keeps_input = 4, False
+    training_shapes = ALL_PATCHES
 
     def patch_loss(self, shapes: Sequence[Truth], rng: np.random.Generator) -> Tensor:
-        patches = [_patch(self, shape, int(rng.integers(PATCHES))).turned(rng) for shape in shapes]
+        count = max(ALL_PATCHES // self.training_shapes, FEWEST_PATCHES)
+        patches = [_patch(self, shape, int(rng.integers(count))).turned(rng) for shape in shapes]
         points, sides = self(_images(self, [patch.points[patch.layout] for patch in patches]))
         if not points.isfinite().all():
             return points.sum()  # the trainer reports it

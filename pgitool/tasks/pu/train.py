@@ -30,11 +30,17 @@ POOL_FACES = 6_000_000  # or points, of the shapes that one epoch draws from: ab
 VALIDATION_BATCHES = 8
 FINE_TUNING = 0.2  # of the usual learning rates
 
-UNRECORDED = {
-    "sheets": {"width": 80, "edge": 32, "code": 40, "rounds": 3, "links": 22},
-    "paranet-pu": {"width": 256},
+UNRECORDED: dict[str, dict[str, Any]] = {
+    "sheets": {"arguments": {"width": 80, "edge": 32, "code": 40, "rounds": 3, "links": 22}},
+    "paranet-pu": {
+        "arguments": {"width": 256},
+        "schedule": {"lr": 5e-5, "weight_decay": 0.0, "clip": 1.0},
+        "batch": 1,
+        "steps": 25,
+        "muon": False,
+    },
 }
-"""The networks of runs that record none, as those of 0.2.0 and before."""
+"""How the models differed for runs that record no network, as those of 0.2.0 and before."""
 
 
 def train_pu(
@@ -86,13 +92,16 @@ class PuSettings(Settings):
             record["model"],
             PuOptions(epochs=record["epochs"], seed=record["seed"], fine_tune=record["fine-tune"]),
         )
-        return cls.new(options, name, recorded_model("pu", name, None, "the run"), network=UNRECORDED[name])
+        return cls.new(
+            options, name, replace(recorded_model("pu", name, None, "the run"), **UNRECORDED[name])
+        )
 
 
 class Upsampling(Task[PuSettings]):
     """A batch only names shapes and a seed, since the targets follow from the network's output.
 
     Its networks have `patch_loss(shapes, rng)`, on one new patch of each, and all that a `Method` has.
+    They are told the number of `training_shapes`.
     """
 
     name, settings_type, default_model = "pu", PuSettings, "sheets"
@@ -121,6 +130,7 @@ class Upsampling(Task[PuSettings]):
         if len(self.rows) < len(rows):
             log.info("Leaving out %d clouds of under %d points", len(rows) - len(self.rows), FEWEST_POINTS)
         self.val = [Truth(self.sources.read(row)) for row in _dense_enough(self.sources, val).tolist()]
+        self.network.training_shapes = len(self.rows)
         self.pool: dict[int, Truth] = {}
         if self.settings.fine_tune:
             (start or shipped(SHIPPED)).load_into(self.network)
