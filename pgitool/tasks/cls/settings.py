@@ -77,8 +77,7 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
         start, side = _joint_start(store, name, model, options.pgi)
         unfolder = start.arguments("unfolder", "pgitool train paranet")
         network = {"classifier": network, "unfolder": unfolder, "resolution": side}
-        # The unfolder cannot part a dropped point from its twin, and would be punished for it.
-        augmentation = replace(augmentation, rearrange=False, dropout=0.0)
+        augmentation = replace(augmentation, rearrange=False)
         effort = effort if model.resolution else JOINT_EFFORT
     elif model.reads == "vectors":
         pgi = store.choose_embedding(options.pgi)
@@ -97,6 +96,8 @@ def resolve(store: Store, options: ClsOptions, name: str, model: Model) -> tuple
     mode = store.encoding(pgi).mode if pgi else None
     # The default recipe's degraded copies are further layouts already.
     layouts = None if mode == "off-io" else ON_IO_LAYOUTS if mode == "on-io" and not robust else 1
+    if layouts is not None:  # a dropped point would be a speck in an image, or a twin for the unfolder
+        augmentation = replace(augmentation, dropout=0.0)
     most = MAX_DEFAULT_EPOCHS
     if robust and side:
         most = min(max(FEWEST_SEEN // shapes, most), 2 * most)

@@ -27,9 +27,11 @@ SPARSE, DENSE, WHOLE = 256, 1024, 8192  # points of a patch, in and out, and of 
 OVERLAP = 3  # patches that cover a point, on average
 NOISY, NOISE = 0.2, (0.02, 0.5)  # the share of the inputs that get noise, and its deviation in spacings
 UNIFORMITY = 0.01  # its weight in Eq. 9
-SURFACE = 2.0  # the weight of the distance to the surface, beside the EMD's
+SURFACE = 3.0  # the weight of the distance to the surface, beside the EMD's
+GAPS = 3.0  # and of that from the truth to the output, without which the points huddle on the input's
 SIDES = 0.2  # the weight of each side output
 ALL_PATCHES, FEWEST_PATCHES = 3000, 16  # of all training shapes, and of each; a patch is made once
+REACH = 0.8  # spacings from an input point, beyond which an output is a stray
 AT_ONCE = 8  # patches, when upsampling
 
 
@@ -76,18 +78,18 @@ def _model(width: int, epochs: int, lr: float, muon: bool) -> Model:
 
 
 MODELS["pu"] |= {
-    "paranet-pu": _model(32, 20, 2e-3, muon=True),
+    "paranet-pu": _model(32, 12, 2e-3, muon=True),
     # Making 37 million weights orthogonal would cost more than the step itself.
     "paranet-pu-256": _model(256, 100, 1e-4, muon=False),
 }
 
 
 def _loss(patch: Patch, points: Tensor, *sides: Tensor) -> Tensor:
-    near = nearest(patch.truth, points.detach().cpu().numpy())[1][:, 0]
-    heights = ((points - points.new_tensor(patch.truth[near])) * points.new_tensor(patch.normals[near])).sum(
-        dim=1
-    )
-    loss = emd_loss(points, patch.truth, patch.spacings[0]) + SURFACE * heights.abs().mean()
+    found, truth = points.detach().cpu().numpy(), points.new_tensor(patch.truth)
+    below, beside = nearest(patch.truth, found)[1][:, 0], nearest(found, patch.truth)[1][:, 0]
+    heights = ((points - truth[below]) * points.new_tensor(patch.normals[below])).sum(dim=1).abs()
+    gaps = (points[beside] - truth).norm(dim=1)
+    loss = emd_loss(points, patch.truth, patch.spacings[0]) + SURFACE * heights.mean() + GAPS * gaps.mean()
     return loss + SIDES * sum(emd_loss(side, patch.truth[:SPARSE], patch.spacings[1]) for side in sides)
 
 
@@ -121,6 +123,10 @@ def densify(net: ParaNetPU, graph: Graph, total: int) -> Dense:
             output * scale + center for output, center, scale in zip(outputs, centers, scales, strict=True)
         ]
     merged = np.concatenate(parts)
+    if net.offsets:  # thinning would keep every stray
+        distance, parent = (found[:, 0] for found in nearest(points, merged))
+        gaps = distance / graph.spacing[parent]
+        merged = merged[gaps <= max(REACH, np.partition(gaps, total - 1)[total - 1])]
     merged = merged[farthest_points(merged, total)]
     return Dense.with_planes(graph, merged, nearest(points, merged)[1][:, 0])
 
