@@ -69,7 +69,7 @@ def optimised(name, clouds, direct_stretch):
         detail = "{nearest_before:.4f} at the start; loss {repulsion_before:.2g} → {repulsion_after:.2g}"
         least = 0.999 if side == 128 else None
         yield Result(f"{what}, by Eq. 4 alone", mean["nearest_after"], least, detail=detail.format(**mean))
-        detail = f"{1e3 * seconds:.0f} ms a shape, {1e3 * step:.0f} ms a step"
+        detail = f"{1e3 * seconds:.0f} ms per shape, {1e3 * step:.0f} ms per step"
         yield Result(f"{what}, cost in literal steps", seconds / step, at_most=2, detail=detail)
         if side == 32:
             yield Result(f"{what}, stretch ÷ direct", ours["stretch"] / direct_stretch, at_most=1.2)

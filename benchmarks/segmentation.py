@@ -49,7 +49,7 @@ def compare(store, *runs):
 
 @torch.no_grad()
 def cost(store, run):
-    """Multiply-adds and seconds a shape, from points to labels on one thread."""
+    """Multiply-adds and seconds per shape, from points to labels on one thread."""
     points, counts, _ = next(pgitool.PointDataset(store, "test").batches(16))
 
     def segment():

@@ -116,7 +116,7 @@ def in_new_process(store, buffer_bytes):
 
 
 def stream_epoch(path, buffer_bytes):
-    """Shapes a second, with the wait for a full buffer; bytes of memory; bytes from the disk."""
+    """Shapes per second, with the wait for a full buffer; bytes of memory; bytes from the disk."""
     process, images = psutil.Process(), path / "pgi/direct-32/image"
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, store = process.memory_info().rss, pgitool.open_store(path)

@@ -111,7 +111,9 @@ def write_off(path, parts):
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path))
-@click.option("--per-class", default=60, show_default=True, help="Shapes a class; a quarter are for testing.")
+@click.option(
+    "--per-class", default=60, show_default=True, help="Shapes per class; a quarter are test shapes."
+)
 @click.option("--parts", "labelled", is_flag=True, help="Also write the part of each face, to <name>.seg.")
 def main(folder, per_class, labelled):
     for label, make in enumerate(CLASSES):

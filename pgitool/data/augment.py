@@ -8,8 +8,8 @@ import torch.nn.functional as F
 
 from pgitool.errors import PgiError
 
-WAVES, WAVE_NUMBER = 4, 1.5  # radians a unit, typically, along each axis
-NOISE_TABLE = 4093  # random values a shape; points that share one by chance only move alike
+WAVES, WAVE_NUMBER = 4, 1.5  # radians per unit, typically, along each axis
+NOISE_TABLE = 4093  # random values per shape; points that share one by chance only move alike
 
 
 def rearranged(images: torch.Tensor) -> torch.Tensor:

@@ -18,9 +18,9 @@ from pgitool.store.store import open_store
 HELD_SHARE = 1 / 3  # of a process's memory, at most, for each of the training and the validation shapes
 BUFFER_SHARE = 1 / 8
 MAX_BUFFER_BYTES = 2 * 10**9  # over 600 shards of 32² images; more would only delay an epoch's start
-PIECES_A_CLASS = 2  # in the buffer; batches that lack whole classes for a while cost accuracy
-MAX_VISITS = 8  # to a shard, an epoch
-SHARDS_A_READER = 16  # in the buffer; a reader takes the memory of about seven
+PIECES_PER_CLASS = 2  # in the buffer; batches that lack whole classes for a while cost accuracy
+MAX_VISITS = 8  # to a shard, per epoch
+SHARDS_PER_READER = 16  # in the buffer; a reader takes the memory of about seven
 
 
 def hold_or_stream(inputs: Inputs, rows: np.ndarray, training: bool = False) -> Shapes:
@@ -95,13 +95,13 @@ class ShapeStream(Shapes):
             return 1
         clumps = np.unique(rows // self.inputs.shard_rows * len(classes) + numbers, return_counts=True)[1]
         clump = np.square(clumps).sum() / len(rows)  # the rows of its class that a row shares its shard with
-        return min(math.ceil(PIECES_A_CLASS * len(classes) * clump / max(room, 1)), MAX_VISITS)
+        return min(math.ceil(PIECES_PER_CLASS * len(classes) * clump / max(room, 1)), MAX_VISITS)
 
     def _buffered(
         self, rows: np.ndarray, sizes: list[int], room: int, rng: np.random.Generator | None
     ) -> Iterator[Batch]:
         """Batches of `sizes`. With `rng`, each is drawn from `room` rows, whose gaps the next rows fill."""
-        threads = min(max(room // (SHARDS_A_READER * self.inputs.shard_rows), 1), READERS)
+        threads = min(max(room // (SHARDS_PER_READER * self.inputs.shard_rows), 1), READERS)
         room = max(sizes) if rng is None else min(max(room, *sizes), len(rows))
         buffer, live = _Buffer(self.inputs, rows, room, threads), np.arange(room)
         if rng is not None:
@@ -186,7 +186,7 @@ class PgiStream(torch.utils.data.IterableDataset[Batch]):
         self._epochs = torch.zeros(MAX_WORKERS, dtype=torch.int64).share_memory_()
 
     def __len__(self) -> int:
-        """This rank's batches an epoch."""
+        """This rank's batches per epoch."""
         return self._steps
 
     def set_epoch(self, epoch: int) -> None:

@@ -14,7 +14,7 @@ from pgitool.geometry.layout import grid_layout
 from pgitool.models.layers.neighbours import nearest_rows
 from pgitool.models.layers.unfolding import WIDTHS, Layer
 
-KNOTS = 36  # hinges an axis, which together draw x² closely enough for a bump
+KNOTS = 36  # hinges per axis, which together draw x² closely enough for a bump
 BUMP_POINTS = 2  # that a bump covers, its centre among them
 RIDGE = 0.1
 MARGIN = 0.04  # of the square, where the sigmoid is too flat to use

@@ -16,7 +16,7 @@ from pgitool.geometry.lanes import NARROW, TILE, WIDE, swap_narrow, swap_wide, t
 from pgitool.geometry.validate import ShapeLike, as_points
 
 ROUNDS = 44
-SWEEPS = 20  # a round
+SWEEPS = 20  # per round
 PADDING = 48  # floats after each plane: planes a power of two apart evict one another from the cache
 FIRST_RADIUS = 0.35  # of the image's side
 

@@ -30,7 +30,7 @@ def _search(points: np.ndarray, queries: np.ndarray, rows: np.ndarray) -> None:
         left, top = min(left, points[i, 0]), min(top, points[i, 1])
     for i in range(count):
         extent = max(extent, points[i, 0] - left, points[i, 1] - top)
-    cells = int(np.sqrt(count / (1 + last / 2))) + 1  # a side
+    cells = int(np.sqrt(count / (1 + last / 2))) + 1  # per side
     scale = cells / extent
 
     homes, starts = np.empty(count, np.int64), np.zeros(cells * cells + 2, np.int64)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from pgitool.geometry.jit import kernel
 from pgitool.models.layers.windows import is_plain_cpu
 
-WINDOW, NEIGHBOURS = 5, 9  # pixels a side, and the nearest of them in 3D that count, the pixel included
+WINDOW, NEIGHBOURS = 5, 9  # pixels per side, and the nearest of them in 3D that count, the pixel included
 
 
 @torch.no_grad()

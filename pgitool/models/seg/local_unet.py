@@ -17,7 +17,7 @@ from pgitool.models.seg.window_unet import (
 )
 
 SMALLEST_SIDE = 12  # the coarsest level needs 3² pixels to hold a pixel's neighbours
-MOST_KEYS = 16  # a side, of the slice that attention looks at, so that its cost is linear in the pixels
+MOST_KEYS = 16  # per side of the slice that attention looks at, so that its cost is linear in the pixels
 LOCAL_FEATURES = 15
 
 
