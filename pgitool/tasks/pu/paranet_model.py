@@ -31,7 +31,7 @@ SURFACE = 3.0  # the weight of the distance to the surface, beside the EMD's
 GAPS = 3.0  # and of that from the truth to the output, without which the points huddle on the input's
 SIDES = 0.2  # the weight of each side output
 ALL_PATCHES, FEWEST_PATCHES = 3000, 16  # of all training shapes, and of each; a patch is made once
-REACH = 0.8  # spacings from an input point, beyond which an output is a stray
+REACH = 0.7  # spacings from an input point, beyond which an output is a stray
 AT_ONCE = 8  # patches, when upsampling
 
 
