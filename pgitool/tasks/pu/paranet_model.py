@@ -24,14 +24,15 @@ from pgitool.tasks.pu.inputs import draw_noise
 from pgitool.tasks.pu.truth import DENSER, Truth
 
 SPARSE, DENSE, WHOLE = 256, 1024, 8192  # points of a patch, in and out, and of a shape
-OVERLAP = 3  # patches that cover a point, on average
+OVERLAP = {False: 3, True: 8}
+"""Patches that cover a point, on average, by `offsets`. Pooled points are uneven, so thinning needs more."""
 NOISY, NOISE = 0.2, (0.02, 0.5)  # the share of the inputs that get noise, and its deviation in spacings
 UNIFORMITY = 0.01  # its weight in Eq. 9
 SURFACE = 3.0  # the weight of the distance to the surface, beside the EMD's
 GAPS = 3.0  # and of that from the truth to the output, without which the points huddle on the input's
 SIDES = 0.2  # the weight of each side output
 ALL_PATCHES, FEWEST_PATCHES = 3000, 16  # of all training shapes, and of each; a patch is made once
-REACH = 0.7  # spacings from an input point, beyond which an output is a stray
+REACH = 0.55  # spacings from an input point, beyond which an output is a stray
 AT_ONCE = 8  # patches, when upsampling
 
 
@@ -105,7 +106,9 @@ def emd_loss(points: Tensor, truth: np.ndarray, spacing: float) -> Tensor:
 def densify(net: ParaNetPU, graph: Graph, total: int) -> Dense:
     """Upsample overlapping patches, and thin their union farthest first."""
     points, size = graph.points, min(SPARSE, len(graph.points))
-    seeds = farthest_points(points, 1 if size == len(points) else -(-OVERLAP * len(points) // SPARSE))
+    seeds = farthest_points(
+        points, 1 if size == len(points) else -(-OVERLAP[net.offsets] * len(points) // SPARSE)
+    )
     patches = list(nearest(points, points[seeds], size)[1])
     covered = np.zeros(len(points), bool)
     covered[np.concatenate(patches)] = True
