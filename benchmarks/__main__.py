@@ -16,6 +16,7 @@ QUICK = (
     "copies",
     "discovery",
     "prediction",
+    "threads",
 )
 SLOW = (
     "classification",

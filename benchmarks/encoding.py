@@ -1,5 +1,6 @@
 """`direct` against vc-flas, and `on-io` against the literal network. One thread each."""
 
+import tempfile
 import time
 from functools import partial
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 import vc_flas
 
+import pgitool
 from benchmarks.common import Result, timed
 from benchmarks.literal_paranet import LiteralParaNet
 from pgitool import grid_layout, read_shape, sample_shape
@@ -24,6 +26,7 @@ SETS = {
 
 
 def run(data):
+    yield command(data / "modelnet40-points")
     for name, (pattern, every) in SETS.items():
         clouds = [
             normalise(sample_shape(read_shape(p)).points)[0] for p in sorted(data.glob(pattern))[::every]
@@ -34,6 +37,19 @@ def run(data):
         with side_by_side():
             yield from optimised(name, clouds, quality["stretch"])
             yield from pretrained(name, clouds, quality["stretch"])
+
+
+def command(source):
+    """The whole `encode` of a store, in this process, against its layouts alone."""
+    with tempfile.TemporaryDirectory() as scratch:
+        pgitool.sample(source, store := f"{scratch}/s.zarr")
+        clouds = pgitool.open_store(store).read(["xyz"], np.arange(0, 12_000, 12))["xyz"]
+        kernel = timed(lambda: [grid_layout(cloud) for cloud in clouds], 1)[1] / len(clouds)
+        began = time.perf_counter()
+        shapes = pgitool.encode(store, workers=1).encoded
+        whole = (time.perf_counter() - began) / shapes
+    detail = f"{1e3 * whole:.2f} against {1e3 * kernel:.2f} ms per shape"
+    return Result("encode ÷ its layouts alone", whole / kernel, at_most=1.2, detail=detail)
 
 
 def mean_quality(clouds, layouts):
