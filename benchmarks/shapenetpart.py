@@ -19,6 +19,8 @@ def run(data):
         yield Result("minutes of training", scores["minutes"], at_most=60)
         yield Result("instance mIoU", scores["instance_miou"], 0.85)
         yield Result("class mIoU", scores["class_miou"], 0.82)
-        turned = trained(scratch, "--pose", "any", "--epochs", 9, scoring=["--variations"])["variations"]["turned"]
+        turned = trained(scratch, "--pose", "any", "--epochs", 9, scoring=["--variations"])["variations"][
+            "turned"
+        ]
         yield Result("--pose any: instance mIoU, turned", turned["instance_miou"], 0.82)
         yield Result("pe-net: instance mIoU", trained(scratch, "--model", "pe-net")["instance_miou"], 0.82)
