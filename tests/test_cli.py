@@ -31,7 +31,8 @@ def test_encode_takes_several_modes(store, command):
     found = json.loads(command("encode", "--mode", "direct", "--mode", "on-io", "--json").stdout)["encodings"]
     assert (found["direct-8"]["encoded"], found["on-io-8"]["encoded"]) == (0, 24)
     assert found["on-io-8"]["coverage"] == 1
-    assert found["on-io-8"]["nearest_after"] > found["on-io-8"]["nearest_before"]
+    assert found["on-io-8"]["nearest_after"] == 1  # the start fits so few points exactly
+    assert found["on-io-8"]["repulsion_after"] < found["on-io-8"]["repulsion_before"]
 
 
 def test_each_dead_end_says_what_to_do(template, command):

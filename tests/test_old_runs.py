@@ -59,7 +59,9 @@ def test_pretraining_of_version_1_resumes_without_its_validation_shapes(store):
     with pytest.raises(KeyboardInterrupt):
         train(
             Pretraining,
-            ParanetOptions(store=store, model="pointnet", epochs=1, val=0.1, progress=interrupting),
+            ParanetOptions(
+                store=store, model="pointnet", loss="paper", epochs=1, val=0.1, progress=interrupting
+            ),
         )
     file = store.with_name("runs") / "paranet-001/run.json"
     record = json.loads(file.read_text())

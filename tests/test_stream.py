@@ -140,7 +140,7 @@ def test_commands_stream_when_memory_is_short_and_score_the_same(store, command,
 def test_a_streamed_run_resumes_to_the_same_weights(store, monkeypatch, command):
     @contextmanager
     def interrupting(title, total, unit):
-        yield Mock(side_effect=[None] * 5 + [KeyboardInterrupt])
+        yield Mock(side_effect=[None] * 2 + [KeyboardInterrupt])
 
     monkeypatch.setenv("PGITOOL_MEMORY", "60K")
     unbroken = pgitool.train_paranet(model="pointnet", epochs=2).folder / "model.safetensors"

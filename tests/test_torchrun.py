@@ -15,6 +15,7 @@ from pgitool import PgiError, open_store
 from pgitool.data.ranks import Ranks
 from pgitool.models.interface import metrics_of
 from pgitool.training.runs import Run
+from pgitool.training.settings import Options
 
 
 def torchrun(*words, cwd=None):
@@ -66,7 +67,7 @@ def test_each_training_has_one_folder_and_one_voice(launch):
         ("seg-001", [15] * 2),
         ("seg-002", [15]),
         ("cls-003", [15] * 2),
-        ("paranet-001", [4, 4, 4, 3]),
+        ("paranet-001", [15]),
         ("pu-001", [6] * 3),
         ("pu-002", [2] * 3),  # one process takes 1
     ],
@@ -82,7 +83,7 @@ def test_ranks_share_the_batches_and_the_weights_but_not_their_chance(launch, na
 def test_metrics_equal_those_of_one_process_on_the_same_weights(launch, name):
     run, store = Run(launch.runs / name), open_store(launch.folder / "out.zarr")
     trained = pgitool.load(run, device="cpu")
-    task = trained.task(store, trained.settings, trained.model, None, None)
+    task = trained.task(store, trained.settings, trained.model, None, Options())
     task.network = trained.network
     with torch.no_grad():
         alone = task.validate() | metrics_of(task.network)
