@@ -24,7 +24,8 @@ COMMANDS = {
     "cls-002": "cls --joint --epochs 1",
     "cls-003": "cls --epochs 2 --model own_networks:awkward",
     "seg-001": "seg --epochs 2",
-    "paranet-001": "paranet --epochs 1",
+    "paranet-001": "paranet --epochs 1 --loss paper",
+    "paranet-002": "paranet --epochs 1",
     "pu-001": "pu --epochs 1",
     "pu-002": "pu --model paranet-pu --epochs 1",
 }

@@ -137,15 +137,16 @@ def test_commands_stream_when_memory_is_short_and_score_the_same(store, command,
     assert streamed.stdout == held.stdout
 
 
-def test_a_streamed_run_resumes_to_the_same_weights(store, monkeypatch, command):
+@pytest.mark.parametrize(("loss", "steps"), [("paper", 5), ("smooth", 2)])
+def test_a_streamed_run_resumes_to_the_same_weights(store, monkeypatch, command, loss, steps):
     @contextmanager
     def interrupting(title, total, unit):
-        yield Mock(side_effect=[None] * 2 + [KeyboardInterrupt])
+        yield Mock(side_effect=[None] * steps + [KeyboardInterrupt])
 
     monkeypatch.setenv("PGITOOL_MEMORY", "60K")
-    unbroken = pgitool.train_paranet(model="pointnet", epochs=2).folder / "model.safetensors"
+    unbroken = pgitool.train_paranet(model="pointnet", loss=loss, epochs=2).folder / "model.safetensors"
     with pytest.raises(KeyboardInterrupt):
-        pgitool.train_paranet(model="pointnet", epochs=2, progress=interrupting)
+        pgitool.train_paranet(model="pointnet", loss=loss, epochs=2, progress=interrupting)
     told = command("train", "paranet", "--resume").stderr
     assert "Streaming 18 shapes" in told
     assert "after epoch 1" in told

@@ -67,7 +67,8 @@ def test_each_training_has_one_folder_and_one_voice(launch):
         ("seg-001", [15] * 2),
         ("seg-002", [15]),
         ("cls-003", [15] * 2),
-        ("paranet-001", [15]),
+        ("paranet-001", [4, 4, 4, 3]),
+        ("paranet-002", [15]),
         ("pu-001", [6] * 3),
         ("pu-002", [2] * 3),  # one process takes 1
     ],
