@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from pgitool.data.augment import Augmentation
-from pgitool.data.degraded import Copies, degraded_scan
+from pgitool.data.degraded import Copies, Key, degraded_scan
 from pgitool.data.inputs import Batch, Points
 from pgitool.encoders import Encoder
 from pgitool.store.store import Store
@@ -82,9 +82,9 @@ class KeptLayouts(Points):
         layouts = [made.get(key, index) for key, index in zip(keys, stored, strict=True)]
         return (self.augmentation(_images(clouds, layouts)),)
 
-    def _scales(self, key: tuple[int, int]) -> np.ndarray:
+    def _scales(self, key: Key) -> np.ndarray:
         powers = np.random.default_rng((self.seed, *key)).uniform(-1, 1, 3) if key[1] else np.zeros(3)
         return (self.augmentation.scale**powers).astype(np.float32)
 
-    def _lay_out(self, key: tuple[int, int], cloud: np.ndarray) -> np.ndarray:
+    def _lay_out(self, key: Key, cloud: np.ndarray) -> np.ndarray:
         return self.encoder([cloud])[0][0].astype(np.int32)

@@ -80,14 +80,8 @@ def _descend_readout(start: Start, resolution: int) -> torch.Tensor:
 
     These skip the hidden layers, so they are far cheaper than a full step, and each goes further.
     """
-    basis, count = (
-        start.basis(),
-        start.features.shape[1],
-    )  # [B, F, P], with orthonormal rows but for the ridge
-    logits, stride = (
-        start.output(start.readout).float(),
-        min(READOUT_RATE * count**-0.5, 0.5 / (resolution - 1)),
-    )
+    basis, logits, count = start.basis(), start.output(start.readout).float(), start.features.shape[1]
+    stride = min(READOUT_RATE * count**-0.5, 0.5 / (resolution - 1))
     velocity = moved = basis.new_zeros(len(basis), 2, basis.shape[1])
     for step in range(READOUT_STEPS):
         embedding = (logits + (moved @ basis).mT).contiguous().sigmoid().requires_grad_()

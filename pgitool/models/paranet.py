@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pgitool.geometry.resampling import pixel_places
 from pgitool.models.interface import Criterion, Groups, groups_of, loss_of, without_muon
 from pgitool.models.layers.backbones import BACKBONES, FEATURES
 from pgitool.models.layers.neighbours import nearest_rows
-from pgitool.models.layers.unfolding import WIDTHS, repulsion
+from pgitool.models.layers.unfolding import WIDTHS, pixels_like, repulsion
 from pgitool.models.registry import MODELS, Model
 
 GAUSSIAN_TO_LOGISTIC = 1.7  # sigmoid(1.7 z) is nearly uniform for a standard normal z
@@ -91,7 +90,7 @@ class Unfolder(nn.Module):
 
 def resample_softly(points: torch.Tensor, places: torch.Tensor, side: int, tau: torch.Tensor) -> torch.Tensor:
     """Eqs. 5 and 6: [B, N, 3] points at [B, N, 2] places to [B, 3, side, side] images."""
-    pixels = torch.from_numpy(pixel_places(side)).to(places).expand(len(places), -1, -1)
+    pixels = pixels_like(places, side)
     near = nearest_rows(places, pixels, min(NEIGHBOURS, places.shape[1]))  # [B, side², K]
     both = torch.cat([places, points], dim=2).gather(1, near.flatten(1)[..., None].expand(-1, -1, 5))
     near_places, near_points = both.view(*near.shape, 5).split([2, 3], dim=3)

@@ -91,9 +91,8 @@ class Trained(Generic[S]):
             kept = Path(self.weights.origin).with_name(ENCODER_FILE)
             files = [kept] if kept.exists() else [None, *shipped_files().values()]
             found = (load_weights(encoding.mode, file) for file in files)
-            if (
-                weights := next((one for one in found if one and one.hash == encoding.weights), None)
-            ) is None:
+            weights = next((one for one in found if one and one.hash == encoding.weights), None)
+            if weights is None:
                 raise PgiError(f"{self.path} reads through weights of its own", f"put its run's at {kept}")
         return Encoder(encoding, self.settings.sampling.points, weights, str(self.device))
 

@@ -8,6 +8,8 @@ import math
 
 import torch
 
+from pgitool.geometry.layout import smallest_side
+from pgitool.geometry.resampling import pixel_places
 from pgitool.models.layers.neighbours import nearest_other_rows
 
 WIDTHS = (256, 128, 64, 2)
@@ -23,6 +25,11 @@ def unfold(points: torch.Tensor, mlps: list[list[Layer]]) -> torch.Tensor:
         for depth, (weight, bias) in enumerate(mlp):
             values = torch.baddbmm(bias, values.relu_() if depth else values, weight)
     return values.sigmoid()
+
+
+def pixels_like(embedding: torch.Tensor, side: int) -> torch.Tensor:
+    """The [B, side², 2] places of the pixels, for [B, N, 2] embeddings."""
+    return torch.from_numpy(pixel_places(side)).to(embedding).expand(len(embedding), -1, -1)
 
 
 def repulsion(embedding: torch.Tensor, resolution: int) -> torch.Tensor:
@@ -46,7 +53,7 @@ def roughness(embedding: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
 
 def unevenness(embedding: torch.Tensor) -> torch.Tensor:
     """The [B] squared sliced Wasserstein distances to a full grid, in spacings of that grid."""
-    count, side = embedding.shape[1], math.isqrt(embedding.shape[1] - 1) + 1
+    count, side = embedding.shape[1], smallest_side(embedding.shape[1])
     line = (torch.arange(side, device=embedding.device) + 0.5) / side
     angles = (torch.arange(SLICES, device=embedding.device) + torch.rand(())) * math.pi / SLICES
     directions = torch.stack([angles.cos(), angles.sin()])

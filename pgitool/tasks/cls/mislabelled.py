@@ -39,9 +39,8 @@ def suspects(store: Store, rows: np.ndarray, looks: list[Tensor]) -> dict[str, T
     lead, labels = each.mean(dim=0), store.summary["label"][rows]
     present, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     usual, rival = torch.zeros(len(store.classes)), rivals.mode(dim=0).values.long()
-    usual[present.tolist()] = lead[
-        np.lexsort((lead.numpy(), classes))[counts.cumsum() - counts // 2 - 1]
-    ]  # medians
+    medians = np.lexsort((lead.numpy(), classes))[counts.cumsum() - counts // 2 - 1]
+    usual[present.tolist()] = lead[medians]
     least = torch.maximum(usual[labels.tolist()] + ABOVE_CLASS, -LIKE_RIVAL * usual[rival]).clamp(min=LEAD)
     order = lead.argsort(descending=True, stable=True)
     order = order[(lead > least)[order]]

@@ -126,12 +126,13 @@ def densify(net: ParaNetPU, graph: Graph, total: int) -> Dense:
             output * scale + center for output, center, scale in zip(outputs, centers, scales, strict=True)
         ]
     merged = np.concatenate(parts)
+    distances, parents = (found[:, 0] for found in nearest(points, merged))
     if net.offsets:  # thinning would keep every stray
-        distance, parent = (found[:, 0] for found in nearest(points, merged))
-        gaps = distance / graph.spacing[parent]
-        merged = merged[gaps <= max(REACH, np.partition(gaps, total - 1)[total - 1])]
-    merged = merged[farthest_points(merged, total)]
-    return Dense.with_planes(graph, merged, nearest(points, merged)[1][:, 0])
+        gaps = distances / graph.spacing[parents]
+        near = gaps <= max(REACH, np.partition(gaps, total - 1)[total - 1])
+        merged, parents = merged[near], parents[near]
+    kept = farthest_points(merged, total)
+    return Dense.with_planes(graph, merged[kept], parents[kept])
 
 
 def _patch(net: ParaNetPU, shape: Truth, number: int) -> Patch:

@@ -100,7 +100,7 @@ class PuSettings(Settings):
 class Upsampling(Task[PuSettings]):
     """A batch only names shapes and a seed, since the targets follow from the network's output.
 
-    Its networks have `patch_loss(shapes, rng)`, on one new patch of each, and all that a `Method` has.
+    Its networks have `patch_loss(shapes, rng)`, on one patch of each, and all that a `Method` has.
     They are told the number of `training_shapes`.
     """
 
