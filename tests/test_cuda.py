@@ -12,9 +12,11 @@ from toys import labelled, toy, write_folder
 import pgitool
 import pgitool.tasks.seg.train
 from pgitool.encoders.batching import nearest_images
+from pgitool.models.layers.local import neighbour_max
 from pgitool.models.registry import MODELS
 from pgitool.tasks.cls.settings import ClsOptions
 from pgitool.tasks.cls.train import Classification
+from pgitool.tasks.paranet import ParanetOptions, Pretraining
 from pgitool.training.stepper import Stepper
 from pgitool.training.trainer import new_task
 
@@ -40,6 +42,16 @@ def test_resampling_agrees():
     (cpu, kept), (gpu, kept_there) = (nearest_images(places.to(name), 128) for name in ("cpu", "cuda"))
     assert (cpu == gpu.cpu()).float().mean() > 0.999  # all but ties, within float32
     assert kept_there == pytest.approx(kept, abs=0.002)
+
+
+def test_the_maximum_over_neighbours_and_its_gradient_agree():
+    values, neighbours, found = torch.randn(500, 16), torch.randint(500, (500, 9)), []
+    neighbours[:, 0] = torch.arange(500)
+    for name in "cpu", "cuda":
+        there = values.to(name).requires_grad_()
+        largest = neighbour_max(there, neighbours.to(name))
+        found.append([largest.cpu(), torch.autograd.grad(largest.square().sum(), there)[0].cpu()])
+    torch.testing.assert_close(*found)
 
 
 def test_upsampling_agrees():
@@ -97,9 +109,7 @@ def test_an_upsampler_trained_on_the_gpu_runs_on_both(store, short_epochs, model
     assert np.median(KDTree(cpu).query(gpu)[0]) < spacing
 
 
-def steps_of(store, replayed):
-    task = new_task(Classification, pgitool.open_store(store), ClsOptions(epochs=8, batch=7))[0]
-    task.network.replayable = replayed
+def steps_of(task):
     stepper = Stepper(task, CUDA)
     stepper.bf16 = False
     torch.manual_seed(0)
@@ -109,7 +119,9 @@ def steps_of(store, replayed):
 def test_replayed_steps_equal_plain_ones(store):
     losses, moves = [], []
     for replayed in (False, True):
-        stepper, batches = steps_of(store, replayed)
+        task = new_task(Classification, pgitool.open_store(store), ClsOptions(epochs=8, batch=7))[0]
+        task.network.replayable = replayed
+        stepper, batches = steps_of(task)
         stepper.network.eval()  # no dropout
         losses.append([stepper.step(batch, 0.001 * at).item() for at, batch in enumerate(batches[:-6])])
         before = parameters_to_vector(w.contiguous() for w in stepper.network.parameters())
@@ -121,8 +133,16 @@ def test_replayed_steps_equal_plain_ones(store):
     assert (moves[1] - moves[0]).norm() < 0.25 * moves[0].norm()
 
 
-def test_a_replayed_step_never_waits_for_the_gpu(store):
-    stepper, batches = steps_of(store, replayed=True)
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (Classification, ClsOptions(epochs=8, batch=7)),
+        (Classification, ClsOptions(epochs=8, batch=7, model="paranet-sc-narrow", joint=True)),
+        (Pretraining, ParanetOptions(epochs=8, batch=7)),
+    ],
+)
+def test_a_replayed_step_never_waits_for_the_gpu(store, kind, options):
+    stepper, batches = steps_of(new_task(kind, pgitool.open_store(store), options)[0])
     first = [stepper.step(batch) for batch in batches]
     torch.cuda.set_sync_debug_mode("error")
     try:

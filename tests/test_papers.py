@@ -23,7 +23,7 @@ from pgitool.models.cls.pe_net import PointEmbedding
 from pgitool.models.cls.window_net import WindowNet
 from pgitool.models.layers import neighbours
 from pgitool.models.layers.backbones import EdgeConv
-from pgitool.models.layers.unfolding import roughness, unevenness
+from pgitool.models.layers.unfolding import nearest_by_tiles, nearest_to_pixels, roughness, unevenness
 from pgitool.models.paranet import Joint, Unfolder, resample_softly
 from pgitool.tasks.cls.settings import ClsOptions
 from pgitool.tasks.cls.train import Classification, inputs_of
@@ -286,3 +286,12 @@ def test_weights_record_more_shapes_than_their_header_holds(monkeypatch, tmp_pat
     weights = Weights.read(tmp_path / "w")
     weights.load_into(model)
     assert weights.trained_on == set(hashes)
+
+
+@pytest.mark.parametrize(("side", "tile"), [(32, 2), (50, 3), (128, 8)])
+def test_the_search_by_tiles_finds_each_pixels_nearest_points(side, tile):
+    places = torch.rand(2, 1024, 2, generator=torch.Generator().manual_seed(0))
+    places[1] = 0.3 + 0.5 * places[1]  # so that most pixels are far from all points
+    found, exact = nearest_by_tiles(places, side, tile, 5), nearest_to_pixels(places, side, 5)
+    assert (found[0] == exact[0]).float().mean() > 0.9999
+    assert (found[1, :, 0] == exact[1, :, 0]).float().mean() > 0.999

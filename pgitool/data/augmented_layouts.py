@@ -65,7 +65,8 @@ class KeptLayouts(Points):
         self.pgi, self.encoder, self.layouts, self.seed = pgi, encoder, layouts, seed
         self.augmentation = replace(augmentation, scale=augmentation.scale**0.5)
         self.shard_rows = min(self.shard_rows, store.encoded_table(pgi).shard_rows)
-        self._copies = Copies(self._lay_out, 4 * encoder.encoding.resolution**2)
+        side = encoder.encoding.resolution
+        self._copies = Copies(self._lay_out, (len(store.good), layouts), (side, side), np.int32)
 
     def read(self, rows: np.ndarray) -> Batch:
         index = self.store.read_encoded(self.pgi, ["index"], rows)["index"].astype(np.int32)

@@ -1,7 +1,7 @@
 """A store's shapes as torch datasets that are read once, checked, and held in memory."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -87,6 +87,8 @@ def _first_draws(store: Store, rows: np.ndarray) -> np.ndarray:
 class ShapeDataset(Shapes, torch.utils.data.Dataset[Batch]):
     """`Shapes` in memory. Where a shape has several draws, each access takes one at random."""
 
+    loaders: Callable[[Iterable[torch.Tensor]], Iterator[Batch]] | None = None  # see `loading`
+
     def __init__(self, inputs: Inputs, split: Split) -> None:
         super().__init__(inputs.store, split)
         self.inputs, self._held = inputs, room_for(inputs, len(self._all_rows))
@@ -111,9 +113,9 @@ class ShapeDataset(Shapes, torch.utils.data.Dataset[Batch]):
         self, size: int, rng: np.random.Generator | None = None, ranks: Ranks = ALONE
     ) -> Iterator[Batch]:
         order = torch.arange(len(self)) if rng is None else torch.from_numpy(rng.permutation(len(self)))
-        if len(self):
-            for items in order.tensor_split(self.steps(size, ranks)):
-                yield self.batch(items[ranks.share(len(items))])
+        batches = order.tensor_split(self.steps(size, ranks)) if len(self) else ()
+        shares = (items[ranks.share(len(items))] for items in batches)
+        yield from self.loaders(shares) if self.loaders else map(self.batch, shares)
 
 
 class PgiDataset(ShapeDataset):

@@ -1,5 +1,6 @@
 """Copies of training shapes with the faults of real scans."""
 
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -37,23 +38,33 @@ Key = tuple[int, int]  # a shape's row, and the number of a copy
 
 
 class Copies:
-    """Arrays of `size` bytes that `make(key, source)` derives from shapes, made when first needed.
+    """Arrays of one `shape` and `dtype` that `make(key, source)` derives from shapes, made when first needed.
 
-    They are kept while there is room. Each must follow from its key and source alone, so that a run's
-    weights depend neither on memory nor on interruptions.
+    As many are kept as there is room for, in memory that forked loaders share. Each must follow from its key
+    and source alone, so that a run's weights depend neither on memory nor on interruptions.
     """
 
-    def __init__(self, make: Callable[[Key, Any], np.ndarray], size: int) -> None:
-        self._make, self._room = make, int(CACHE_SHARE * own_memory()) // size
-        self._kept: dict[Key, np.ndarray] = {}
+    def __init__(
+        self, make: Callable[[Key, Any], np.ndarray], keys: Key, shape: tuple[int, ...], dtype: type
+    ) -> None:
+        """`keys` are the numbers of rows and of copies."""
+        entry = np.dtype([("made", bool), ("array", dtype, shape)], align=True)
+        room = min(int(CACHE_SHARE * own_memory()) // entry.itemsize, keys[0] * keys[1])
+        table = np.frombuffer(mmap.mmap(-1, max(room, 1) * entry.itemsize), entry, room)
+        self._make, self._copies, self._made, self._arrays = make, keys[1], table["made"], table["array"]
 
     def get(self, sources: dict[Key, Any], threads: int) -> dict[Key, np.ndarray]:
-        new = [key for key in sources if key not in self._kept]
+        places = {key: key[0] * self._copies + key[1] for key in sources}
+        kept = {key: at for key, at in places.items() if at < len(self._made)}
+        found = {key: self._arrays[at] for key, at in kept.items() if self._made[at]}
+        new = [key for key in sources if key not in found]
         arrays = prefetch(lambda key: self._make(key, sources[key]), new, threads, ahead=64)
-        made = dict(zip(new, arrays, strict=True))
-        if len(self._kept) + len(made) <= self._room:
-            self._kept |= made
-        return {key: made[key] if key in made else self._kept[key] for key in sources}
+        for key, array in zip(new, arrays, strict=True):
+            found[key] = array
+            if key in kept:
+                self._arrays[kept[key]] = array
+                self._made[kept[key]] = True
+        return found
 
 
 class DegradedImages(Images):
@@ -67,7 +78,9 @@ class DegradedImages(Images):
         self.copies = min(max(ALL_COPIES // shapes, FEWEST_COPIES), MOST_COPIES)
         self.side = min(smallest_side(store.sampling.points), store.encoding(pgi).resolution)
         self.keep_strays = store.reading()["keep_strays"]
-        self._copies = Copies(self._copy, 3 * 2 * self.side**2)
+        self._copies = Copies(
+            self._copy, (len(store.good), self.copies), (3, self.side, self.side), np.float16
+        )
 
     def read(self, rows: np.ndarray) -> Batch:
         return *super().read(rows), torch.tensor(rows, dtype=torch.int64)

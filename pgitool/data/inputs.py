@@ -123,6 +123,12 @@ class Vectors:
         return (held[0][at],)
 
 
+def is_ragged(store: Store, rows: np.ndarray, points: int | None = None) -> bool:
+    """Whether `Points` may serve any of these rows with fewer real points than it has room for."""
+    room = min(points or store.sampling.points, store.sampling.points)
+    return bool((store.summary["count"][rows] < room).any())
+
+
 def room_for(inputs: Inputs, rows: int, device: str = "cpu") -> Batch:
     """Tensors like those that `inputs` reads, for so many rows, not yet filled."""
     parts = inputs.read(np.zeros(0, np.int64))

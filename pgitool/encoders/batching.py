@@ -10,8 +10,7 @@ from pgitool.devices import pick_device, turn_on
 from pgitool.encoders import Encode, Encoded
 from pgitool.geometry.resampling import keep_every_point
 from pgitool.memory import keep_freed_memory
-from pgitool.models.layers.neighbours import nearest_rows
-from pgitool.models.layers.unfolding import pixels_like
+from pgitool.models.layers.unfolding import nearest_to_pixels
 from pgitool.settings import Encoding
 
 
@@ -43,7 +42,7 @@ def nearest_images(places: torch.Tensor, side: int) -> tuple[torch.Tensor, list[
 
     For [B, P, 2] `places` it gives index images, on the same device, and the share of points that each keeps.
     """
-    index = nearest_rows(places, pixels_like(places, side), 1)[..., 0]
+    index = nearest_to_pixels(places, side, 1)[..., 0]
     kept = places.new_zeros(places.shape[:2]).scatter_(1, index, 1.0).sum(dim=1)
     return index.view(-1, side, side), [count / places.shape[1] for count in kept.tolist()]
 

@@ -10,8 +10,7 @@ from torch import nn
 
 from pgitool.models.interface import Criterion, Groups, groups_of, loss_of, without_muon
 from pgitool.models.layers.backbones import BACKBONES, FEATURES
-from pgitool.models.layers.neighbours import nearest_rows
-from pgitool.models.layers.unfolding import WIDTHS, pixels_like, repulsion
+from pgitool.models.layers.unfolding import WIDTHS, nearest_to_pixels, pixels_like, repulsion
 from pgitool.models.registry import MODELS, Model
 
 GAUSSIAN_TO_LOGISTIC = 1.7  # sigmoid(1.7 z) is nearly uniform for a standard normal z
@@ -22,8 +21,16 @@ TAU_LR_SCALE = 10.0  # log τ moves this many times faster than other weights
 UNFOLDER_LR_SCALE = 0.05  # in joint training it is only tuned
 
 
-def equal_counts(points: torch.Tensor, counts: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Split [B, C, N, 1] points into batches of real points only: their rows, and [b, C, count, 1]."""
+def equal_counts(
+    points: torch.Tensor, counts: torch.Tensor | None
+) -> Iterator[tuple[torch.Tensor | slice, torch.Tensor]]:
+    """Split [B, C, N, 1] points into batches of real points only: their rows, and [b, C, count, 1].
+
+    Without `counts` all are real, and a GPU is not waited for.
+    """
+    if counts is None:
+        yield slice(None), points
+        return
     for count in counts.unique().tolist():
         rows = (counts == count).nonzero()[:, 0]
         yield rows, points[rows, :, :count]
@@ -91,7 +98,7 @@ class Unfolder(nn.Module):
 def resample_softly(points: torch.Tensor, places: torch.Tensor, side: int, tau: torch.Tensor) -> torch.Tensor:
     """Eqs. 5 and 6: [B, N, 3] points at [B, N, 2] places to [B, 3, side, side] images."""
     pixels = pixels_like(places, side)
-    near = nearest_rows(places, pixels, min(NEIGHBOURS, places.shape[1]))  # [B, side², K]
+    near = nearest_to_pixels(places, side, min(NEIGHBOURS, places.shape[1]))  # [B, side², K]
     both = torch.cat([places, points], dim=2).gather(1, near.flatten(1)[..., None].expand(-1, -1, 5))
     near_places, near_points = both.view(*near.shape, 5).split([2, 3], dim=3)
     distance = torch.linalg.vector_norm(near_places - pixels[:, :, None], dim=3, keepdim=True)
@@ -101,17 +108,23 @@ def resample_softly(points: torch.Tensor, places: torch.Tensor, side: int, tau: 
 class Joint(nn.Module):
     """An unfolder, soft resampling and an image classifier, trained as one."""
 
+    ragged = True  # whether some training shapes have fewer points than the others
+
     def __init__(self, unfolder: Unfolder, classifier: nn.Module, resolution: int) -> None:
         super().__init__()
         self.unfolder, self.classifier, self.resolution = unfolder, classifier, resolution
         self.cooling = nn.Parameter(torch.zeros(()))
 
     @property
+    def replayable(self) -> bool:
+        return not self.ragged and getattr(self.classifier, "replayable", False)
+
+    @property
     def tau(self) -> torch.Tensor:
         return FIRST_TAU / (self.resolution - 1) * (-TAU_LR_SCALE * self.cooling).exp()
 
     def images_and_loss(
-        self, points: torch.Tensor, counts: torch.Tensor
+        self, points: torch.Tensor, counts: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The images of [B, 3 or more, N, 1] points, and the parameterisation loss of Eq. 8."""
         images, crowding = (
@@ -130,7 +143,7 @@ class Joint(nn.Module):
     def loss(
         self, inputs: Sequence[torch.Tensor], labels: torch.Tensor, criterion: Criterion
     ) -> torch.Tensor:
-        images, loss = self.images_and_loss(*inputs)
+        images, loss = self.images_and_loss(inputs[0], inputs[1] if self.ragged else None)
         return loss + loss_of(self.classifier, [images], labels, criterion)
 
     def parameter_groups(self) -> Groups:

@@ -8,7 +8,7 @@ import torch
 
 from pgitool.data.augment import Augmentation
 from pgitool.data.dataset import PointDataset, StoreLike
-from pgitool.data.inputs import Batch, Points
+from pgitool.data.inputs import Batch, Points, is_ragged
 from pgitool.data.splits import split_rows
 from pgitool.data.stream import hold_or_stream
 from pgitool.encoders.batching import nearest_images
@@ -112,11 +112,14 @@ class Pretraining(Task[ParanetSettings]):
         inputs = Points(store, self.settings.augmentation, self.settings.points)
         val = split_rows(store, "val", self.settings.val)
         self.shapes = hold_or_stream(inputs, self.rows, training=True)
+        self.ragged = is_ragged(store, self.rows, self.settings.points)
+        self.network.replayable = not self.ragged
         self.val = PointDataset(store, val[:: -(-len(val) // VALIDATION_SHAPES) or 1])
 
     def loss(self, batch: Batch) -> torch.Tensor:
         points, counts, _ = batch
-        return torch.cat([self._losses(real) for _, real in equal_counts(points[:, :3], counts)]).mean()
+        batches = equal_counts(points[:, :3], counts if self.ragged else None)
+        return torch.cat([self._losses(real) for _, real in batches]).mean()
 
     def _losses(self, points: torch.Tensor) -> torch.Tensor:
         places = self.network(points)

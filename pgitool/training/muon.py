@@ -54,7 +54,7 @@ def orthogonalise(matrices: list[torch.Tensor], size: torch.Tensor | float = 1.0
 
     torch._foreach_copy_(places(), matrices)
     stack /= torch.linalg.matrix_norm(stack, keepdim=True) + 1e-7
-    if stack.is_cpu and has_bf16(stack.device):  # a quarter of the time, and exact enough for a direction
+    if has_bf16(stack.device):  # a quarter of the time, and exact enough for a direction
         stack = stack.bfloat16()
     a, b, c = QUINTIC
     for _ in range(ITERATIONS):

@@ -29,7 +29,7 @@ class Task(ABC, Generic[S]):
     default_model: ClassVar[str]
 
     rows: np.ndarray  # of the store, that it trains on
-    shapes: Shapes  # the same, ready to be served
+    shapes: Shapes  # the same, ready to be served, unless the task has its own `steps` and `batches`
 
     def __init__(self, store: Store, settings: S, model: Model, start: Weights | None, options: Any) -> None:
         """`start` is what `resolve` gave, or a resumed run kept."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from pgitool.data import ranks
+from pgitool.data.loaders import loading
 from pgitool.devices import torch_threads
 from pgitool.errors import PgiError
 from pgitool.files import sole_writer
@@ -20,6 +21,7 @@ from pgitool.pictures.curves import save_curves
 from pgitool.report import Progress, log, silent
 from pgitool.store.format import TRAIN, VAL
 from pgitool.store.store import Store, open_store
+from pgitool.threads import worker_count
 from pgitool.training.leaks import training_record
 from pgitool.training.load import FreeCores
 from pgitool.training.parallel import plain_norms
@@ -42,7 +44,12 @@ def train(kind: type[Task], options: Options) -> Run:
     with together(options.device) as device, torch_threads(options.workers):
         store = open_store(options.store)
         task, run = (_resumed if options.resume else _started)(kind, store, options)
-        _fit(task, run, device, options.progress, None if options.workers else FreeCores())
+        if device.type == "cpu":
+            _fit(task, run, device, options.progress, None if options.workers else FreeCores())
+        else:
+            spare = (options.workers or worker_count(None) // ranks.on_this_machine()) - 1
+            with loading(getattr(task, "shapes", None), task.settings.batch, spare):
+                _fit(task, run, device, options.progress, None)
     return run
 
 

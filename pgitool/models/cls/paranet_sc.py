@@ -36,6 +36,8 @@ class ChannelAttention(nn.Module):
 class ParaNetSc(nn.Module):
     """`shuffle` is the paper's control: the same points, in pixels drawn at random."""
 
+    replayable = True
+
     def __init__(
         self, classes: int, sam: bool = True, cam: bool = True, shuffle: bool = False, width: int = 64
     ) -> None:
@@ -56,8 +58,11 @@ class ParaNetSc(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if self.shuffle:
-            generator = None if self.training else torch.Generator().manual_seed(0)
-            order = torch.randperm(images[0, 0].numel(), generator=generator).to(images.device)
+            pixels = images[0, 0].numel()
+            if self.training:
+                order = torch.rand(pixels, device=images.device).argsort()
+            else:
+                order = torch.randperm(pixels, generator=torch.Generator().manual_seed(0)).to(images.device)
             images = images.flatten(2)[:, :, order].view(images.shape)
         return self.head(self.stages(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3)))
 

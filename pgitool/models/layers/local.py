@@ -33,6 +33,8 @@ def neighbour_max(values: Tensor, neighbours: Tensor) -> Tensor:
     """The maximum of [R, C] `values` over each row's `neighbours`, less the row's own."""
     if is_plain_cpu(values):  # a fifth of the time, as it never holds all the edges
         return _NeighbourMax.apply(values, neighbours)
+    if values.is_cuda:  # likewise
+        return F.embedding_bag(neighbours, values.float(), mode="max").to(values.dtype) - values
     return values[neighbours].max(dim=1).values - values
 
 

@@ -7,7 +7,7 @@ from pgitool.geometry.neighbours import nearest
 from pgitool.geometry.plane import nearest_in_plane
 
 TREE_DIMENSIONS = 3  # in more, a kd-tree prunes too little to beat a matrix product
-FEW = 4  # neighbours, found one by one, which spares a GPU the many passes of `topk`
+FEW = 5  # neighbours, found one by one, which spares a GPU the many passes of `topk`
 CPU_PAIRS, GPU_PAIRS = 1 << 22, 1 << 26  # distances held at once
 
 
@@ -21,18 +21,19 @@ def nearest_rows(points: torch.Tensor, queries: torch.Tensor, k: int) -> torch.T
         return torch.from_numpy(np.stack(found))
     block = max(1, (CPU_PAIRS if points.is_cpu else GPU_PAIRS) // (len(points) * points.shape[1]))
     with torch.autocast(points.device.type, enabled=False):
-        rows = [_smallest(torch.cdist(some, points), k) for some in queries.split(block, 1)]
+        rows = [smallest(torch.cdist(some, points), k) for some in queries.split(block, 1)]
     return torch.cat(rows, dim=1)
 
 
-def _smallest(distances: torch.Tensor, k: int) -> torch.Tensor:
+def smallest(distances: torch.Tensor, k: int) -> torch.Tensor:
+    """The places of the `k` least along the last axis, least first. It spoils `distances`."""
     if k > FEW:
         return distances.topk(k, largest=False).indices
     rows = []
     for _ in range(k):
-        rows.append(distances.argmin(dim=2, keepdim=True))
-        distances.scatter_(2, rows[-1], torch.inf)
-    return torch.cat(rows, dim=2)
+        rows.append(distances.argmin(dim=-1, keepdim=True))
+        distances.scatter_(-1, rows[-1], torch.inf)
+    return torch.cat(rows, dim=-1)
 
 
 def nearest_other_rows(points: torch.Tensor) -> torch.Tensor:

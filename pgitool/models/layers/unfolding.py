@@ -9,11 +9,11 @@ import math
 import torch
 
 from pgitool.geometry.layout import smallest_side
-from pgitool.geometry.resampling import pixel_places
-from pgitool.models.layers.neighbours import nearest_other_rows
+from pgitool.models.layers.neighbours import nearest_other_rows, nearest_rows, smallest
 
 WIDTHS = (256, 128, 64, 2)
 SLICES = 8  # directions, along which an embedding is compared with a grid
+CANDIDATES = 64  # points for a tile of pixels, which itself holds about four
 
 Layer = tuple[torch.Tensor, torch.Tensor]  # [B, inputs, outputs] weights, [B, 1, outputs] biases
 
@@ -29,7 +29,28 @@ def unfold(points: torch.Tensor, mlps: list[list[Layer]]) -> torch.Tensor:
 
 def pixels_like(embedding: torch.Tensor, side: int) -> torch.Tensor:
     """The [B, side², 2] places of the pixels, for [B, N, 2] embeddings."""
-    return torch.from_numpy(pixel_places(side)).to(embedding).expand(len(embedding), -1, -1)
+    line = (torch.arange(side, dtype=torch.float64, device=embedding.device) / (side - 1)).to(embedding)
+    return torch.cartesian_prod(line, line).expand(len(embedding), -1, -1)
+
+
+def nearest_to_pixels(embedding: torch.Tensor, side: int, k: int) -> torch.Tensor:
+    """The [B, side², k] rows of the points that are embedded nearest to each pixel, nearest first."""
+    tile = 2 * side // smallest_side(embedding.shape[1])
+    if embedding.is_cpu or tile < 2 or embedding.shape[1] <= CANDIDATES:
+        return nearest_rows(embedding, pixels_like(embedding, side), k)
+    return nearest_by_tiles(embedding.detach().float(), side, tile, k)
+
+
+def nearest_by_tiles(embedding: torch.Tensor, side: int, tile: int, k: int) -> torch.Tensor:
+    """For a GPU, which has no tree: each tile of pixels chooses among the points nearest to its middle."""
+    batch, tiles = len(embedding), -(-side // tile)
+    line = (torch.arange(tiles * tile, device=embedding.device) / (side - 1)).view(tiles, tile)
+    middles = torch.cartesian_prod(line.mean(dim=1), line.mean(dim=1)).expand(batch, -1, -1)
+    rows = nearest_rows(embedding, middles, CANDIDATES).view(batch, tiles, 1, tiles, 1, CANDIDATES)
+    u, v = (axis.gather(1, rows.view(batch, -1)).view(rows.shape) for axis in embedding.unbind(2))
+    squared = (u - line[..., None, None, None]).square() + (v - line[..., None]).square()
+    found = rows.expand_as(squared).gather(5, smallest(squared, k))  # [B, tiles, tile, tiles, tile, k]
+    return found.view(batch, tiles * tile, -1, k)[:, :side, :side].flatten(1, 2)
 
 
 def repulsion(embedding: torch.Tensor, resolution: int) -> torch.Tensor:
@@ -55,7 +76,11 @@ def unevenness(embedding: torch.Tensor) -> torch.Tensor:
     """The [B] squared sliced Wasserstein distances to a full grid, in spacings of that grid."""
     count, side = embedding.shape[1], smallest_side(embedding.shape[1])
     line = (torch.arange(side, device=embedding.device) + 0.5) / side
-    angles = (torch.arange(SLICES, device=embedding.device) + torch.rand(())) * math.pi / SLICES
+    angles = (
+        (torch.arange(SLICES, device=embedding.device) + torch.rand((), device=embedding.device))
+        * math.pi
+        / SLICES
+    )
     directions = torch.stack([angles.cos(), angles.sin()])
     even = (torch.cartesian_prod(line, line) @ directions).T.sort().values
     even = even[:, torch.arange(count, device=embedding.device) * side**2 // count]
