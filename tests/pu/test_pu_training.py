@@ -13,9 +13,13 @@ from toys import toy, write_mesh
 import pgitool
 from pgitool import PgiError
 from pgitool.geometry.distances import approximate_matching
+from pgitool.geometry.farthest import farthest_points
+from pgitool.geometry.neighbours import nearest, nearest_other
+from pgitool.geometry.patches import link_points
 from pgitool.models.pu.paranet_pu import ParaNetPU
 from pgitool.models.registry import MODELS
 from pgitool.tasks.pu import paranet_model
+from pgitool.tasks.pu.dense import Dense
 from pgitool.tasks.pu.evaluate import eval_pu
 from pgitool.tasks.pu.models import load_upsampler
 from pgitool.tasks.pu.sheet_model import SheetModel
@@ -166,6 +170,18 @@ def test_paranet_pu_pools_nothing_across_a_tear():
     image[:, 2, :, 61:] = 1
     heights = ParaNetPU(32, offsets=True)(image)[0][0, :, 2]
     assert ((heights - heights.round()).abs() < 0.05).all()
+
+
+def test_paranet_pu_s_merged_patches_are_evened_onto_the_surface():
+    graph, rng = link_points(sphere(500)), np.random.default_rng(0)
+    merged = rng.normal(size=(16000, 3))
+    merged *= rng.normal(1, 0.01, (16000, 1)) / np.linalg.norm(merged, axis=1, keepdims=True)
+    thinned = merged[farthest_points(merged, 2000)]
+    dense = Dense.with_planes(graph, thinned.copy(), nearest(graph.points, thinned)[1][:, 0])
+    evened = paranet_model._evened(dense, graph, merged).points
+    before, after = (np.abs(np.linalg.norm(points, axis=1) - 1).mean() for points in (thinned, evened))
+    assert after < 0.4 * before
+    assert nearest_other(evened)[0].mean() > nearest_other(thinned)[0].mean()
 
 
 def test_a_paranet_pu_run_upsamples(small, command):

@@ -20,10 +20,17 @@ class Dense:
     @classmethod
     def with_planes(cls, graph: Graph, points: np.ndarray, parents: np.ndarray) -> "Dense":
         """For a method that gives only points: normals from a plane through each neighbourhood."""
-        normals = np.empty(graph.points.shape, np.float32)
-        for start in range(0, len(normals), QUERY_ROWS):
-            rows = slice(start, start + QUERY_ROWS)
-            near = graph.points[graph.links[rows, :PLANE_LINKS]]
-            near -= near.mean(1, keepdims=True)
-            normals[rows] = np.linalg.eigh(near.transpose(0, 2, 1) @ near)[1][..., 0]
+        normals = fitted_planes(graph.points, graph.links[:, :PLANE_LINKS])[1]
         return cls(points, parents, normals[parents])
+
+
+def fitted_planes(points: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centres and normals of planes through the [G, K] rows of `points`."""
+    centres, normals = np.empty((len(groups), 3)), np.empty((len(groups), 3), np.float32)
+    for start in range(0, len(groups), QUERY_ROWS):
+        rows = slice(start, start + QUERY_ROWS)
+        near = points[groups[rows]]
+        centres[rows] = near.mean(1)
+        near -= centres[rows, None]
+        normals[rows] = np.linalg.eigh(near.transpose(0, 2, 1) @ near)[1][..., 0]
+    return centres, normals

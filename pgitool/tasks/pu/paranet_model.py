@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pgitool.encoders import on_io
+from pgitool.geometry import spread
 from pgitool.geometry.distances import approximate_matching
 from pgitool.geometry.estimated_normals import with_normals
 from pgitool.geometry.farthest import farthest_points
@@ -19,7 +20,7 @@ from pgitool.geometry.sampling import sample_shape
 from pgitool.models.pu.paranet_pu import RESOLUTION, ParaNetPU
 from pgitool.models.registry import MODELS, Model
 from pgitool.settings import Encoding
-from pgitool.tasks.pu.dense import Dense
+from pgitool.tasks.pu.dense import Dense, fitted_planes
 from pgitool.tasks.pu.inputs import draw_noise
 from pgitool.tasks.pu.truth import DENSER, Truth
 
@@ -32,7 +33,8 @@ SURFACE = 3.0  # the weight of the distance to the surface, beside the EMD's
 GAPS = 3.0  # and of that from the truth to the output, without which the points huddle on the input's
 SIDES = 0.2  # the weight of each side output
 ALL_PATCHES, FEWEST_PATCHES = 3000, 16  # of all training shapes, and of each; a patch is made once
-REACH = 0.55  # spacings from an input point, beyond which an output is a stray
+REACH = 0.7  # spacings from an input point, beyond which an output is a stray
+SLIDES, AGREEING = 3, 32  # steps of relaxation, and the merged points that a plane is fitted to
 AT_ONCE = 8  # patches, when upsampling
 
 
@@ -132,7 +134,18 @@ def densify(net: ParaNetPU, graph: Graph, total: int) -> Dense:
         near = gaps <= max(REACH, np.partition(gaps, total - 1)[total - 1])
         merged, parents = merged[near], parents[near]
     kept = farthest_points(merged, total)
-    return Dense.with_planes(graph, merged[kept], parents[kept])
+    dense = Dense.with_planes(graph, merged[kept], parents[kept])
+    return _evened(dense, graph, merged) if net.offsets else dense
+
+
+def _evened(dense: Dense, graph: Graph, merged: np.ndarray) -> Dense:
+    """Let the points slide apart, and put each on the plane that the `merged` patches agree on there."""
+    points, parents = dense.points, dense.parents.astype(np.int32)
+    gaps = spread.target_gaps(graph, len(points), np.ones(len(graph.points), bool))
+    spread.relax(graph, gaps, graph.spacing, points, dense.normals, parents, 0, SLIDES)
+    centres, normals = fitted_planes(merged, nearest(merged, points, min(AGREEING, len(merged)))[1])
+    heights = np.einsum("pd,pd->p", points - centres, normals)
+    return Dense(points - heights[:, None] * normals, parents, dense.normals)
 
 
 def _patch(net: ParaNetPU, shape: Truth, number: int) -> Patch:
