@@ -13,6 +13,7 @@ from pgitool.encoders.batching import nearest_images
 from pgitool.encoders.unfolding_start import Start, grid_logits
 from pgitool.geometry.frames import normalise
 from pgitool.geometry.layout import smallest_side, sweep_pairs
+from pgitool.geometry.neighbours import nearest_other
 from pgitool.geometry.plane import nearest_in_plane
 from pgitool.geometry.quality import image_quality
 from pgitool.geometry.resampling import keep_every_point, pixel_places
@@ -159,3 +160,10 @@ def test_every_mode_is_lossless_on_awkward_clouds(mode):
             quality = image_quality(points, index)
             assert quality["coverage"] == 1
             assert np.isfinite([*quality.values(), *measures.values()]).all()
+
+
+@pytest.mark.parametrize("count", [2, 4, 5, 8, 63, 257])
+def test_stretch_is_in_units_of_the_exact_mean_spacing(count):
+    points = np.random.default_rng(count).random((count, 3))
+    spacing, step = nearest_other(points)[0].mean(), np.linalg.norm(points[0] - points[1])
+    assert image_quality(points, np.array([[0, 1], [1, 0]]))["stretch"] == pytest.approx(step / spacing, 1e-5)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgitool.geometry.jit import kernel
+from pgitool.geometry.jit import inner, kernel, summing_kernel
 from pgitool.geometry.neighbours import nearest, nearest_other
 
 ALL_PAIRS = 4096  # up to so many points, trying every pair is faster than a tree
@@ -43,17 +43,34 @@ def _mean_step(planes: np.ndarray, index: np.ndarray) -> float:
     return total / (2 * side * (side - 1))
 
 
-@kernel
+@inner
+def _squared(first: tuple[float, float, float], second: tuple[float, float, float]) -> np.int32:
+    """The bits of a squared distance. They order as it does, and the least of integers runs on vectors."""
+    dx, dy, dz = first[0] - second[0], first[1] - second[1], first[2] - second[2]
+    return np.float32(dx * dx + dy * dy + dz * dz).view(np.int32)
+
+
+@summing_kernel
 def _mean_spacing(planes: np.ndarray) -> float:
-    x, y, z, total = planes[0], planes[1], planes[2], 0.0
-    least = np.empty(len(x), np.float32)
-    least[:] = np.inf
-    for a in range(len(x)):
-        own, xa, ya, za = least[a], x[a], y[a], z[a]
-        for b in range(len(x)):
-            dx, dy, dz = x[b] - xa, y[b] - ya, z[b] - za
-            least[b] = min(least[b], dx * dx + dy * dy + dz * dz)
-        least[a] = own  # a point is not its own neighbour
-    for squared in least:
+    """Each pair is measured once. Four points at a time pass the later ones, which saves loads."""
+    x, y, z, count = planes[0], planes[1], planes[2], planes.shape[1]
+    squares = np.full(count, np.inf, np.float32)
+    least = squares.view(np.int32)
+    for a in range(count):
+        for b in range(a - a % 4, a):
+            between = _squared((x[a], y[a], z[a]), (x[b], y[b], z[b]))
+            least[a], least[b] = min(least[a], between), min(least[b], between)
+    for a in range(0, count - 4, 4):
+        p, q = (x[a], y[a], z[a]), (x[a + 1], y[a + 1], z[a + 1])
+        r, s = (x[a + 2], y[a + 2], z[a + 2]), (x[a + 3], y[a + 3], z[a + 3])
+        of_p, of_q, of_r, of_s = least[a], least[a + 1], least[a + 2], least[a + 3]
+        for b in range(np.uint64(a + 4), np.uint64(count)):
+            own = x[b], y[b], z[b]
+            to_p, to_q, to_r, to_s = _squared(own, p), _squared(own, q), _squared(own, r), _squared(own, s)
+            of_p, of_q, of_r, of_s = min(of_p, to_p), min(of_q, to_q), min(of_r, to_r), min(of_s, to_s)
+            least[b] = min(least[b], to_p, to_q, to_r, to_s)
+        least[a], least[a + 1], least[a + 2], least[a + 3] = of_p, of_q, of_r, of_s
+    total = 0.0
+    for squared in squares:
         total += np.sqrt(squared)
-    return total / len(x)
+    return total / count

@@ -137,7 +137,7 @@ class EncodeJob:
             else:
                 as_stored = cloud[:, :3] @ TO_Z_UP[self.shapes["up"][row]]  # a quarter turn is exact
                 values |= {"index": encoded, "image": as_stored.take(encoded, 0)}
-                values |= image_quality(cloud[:, :3], encoded)
+                values |= image_quality(as_stored, encoded)
             for name, value in values.items():
                 self.data[name][row] = value
         return len(rows)

@@ -148,7 +148,8 @@ class Store:
     def upright_points(self, rows: np.ndarray) -> np.ndarray:
         """[rows, N, 6] points and normals (zero: none), turned so that z is up."""
         *found, up = self.read(["xyz", "normal", "up"], rows).values()
-        return np.concatenate([turn_up(values, up) for values in found], axis=2)
+        # As items of 12 bytes, since NumPy is slow on rows of three.
+        return np.concatenate([turn_up(one, up).view("V12") for one in found], axis=2).view(np.float32)
 
     def encoding(self, name: str) -> Encoding:
         """The settings of the images `pgi/<name>` or the vectors `embeddings/<name>`."""
