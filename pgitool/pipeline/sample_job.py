@@ -244,7 +244,7 @@ class SampleJob:
         if (
             self.outcomes[row] == "sampled"
             and not parts
-            and not changed & {"hash", "digest", "part", "color"}
+            and not changed & {"hash", "digest", "scale", "part", "color"}
         ):
             self.outcomes[row] = "relabelled" if changed & {"label", "split"} else "unchanged"
 

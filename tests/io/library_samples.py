@@ -121,12 +121,13 @@ def ptx(rows, pose=None):
     return f"{len(rows)}\n1\n{lines(pose.T[[3, 0, 1, 2], :3])}{lines(pose.T)}{lines(rows)}".encode()
 
 
-def threemf(objects="", build='<item objectid="1"/>', vertices=VERTICES, triangles=TRIANGLES):
+def threemf(objects="", build='<item objectid="1"/>', vertices=VERTICES, triangles=TRIANGLES, unit=None):
     """Object 1 is the mesh."""
+    declared = f' unit="{unit}"' if unit else ""
     points = "".join('<vertex x="{:.9g}" y="{:.9g}" z="{:.9g}"/>'.format(*row) for row in vertices.tolist())
     faces = "".join('<triangle v1="{}" v2="{}" v3="{}"/>'.format(*row) for row in triangles.tolist())
     model = f"""<?xml version="1.0"?>
-        <model xmlns="http://schemas.microsoft.com/3dmanufacturing/core/2015/02"><resources>
+        <model{declared} xmlns="http://schemas.microsoft.com/3dmanufacturing/core/2015/02"><resources>
         <object id="1"><mesh><vertices>{points}</vertices><triangles>{faces}</triangles></mesh></object>
         {objects}</resources><build>{build}</build></model>"""
     return zipped({"3D/3dmodel.model": model})

@@ -37,6 +37,7 @@ class Format(NamedTuple):
     extra: str | None = None  # the extra that installs its library, which the module imports as it reads
     openings: tuple[bytes, ...] = ()  # how its files may start, where that marks others as the wrong file
     links: bytes = b""  # a pattern for the names of the materials and images that its files refer to
+    revision: int = 0  # raise it when its reader gives other results, so that stored rows are read again
     reader: Reader | None = None  # of a registered format
 
     def load(self) -> ModuleType:
@@ -47,7 +48,7 @@ _GLTF = Format("gltf", up="y", links=rb'"uri"\s*:\s*"(?!data:)([^"]+(?<!\.bin))"
 _TABLE = Format("table", text=True)
 _VTK = Format("vtk", text=True, extra="vtk", openings=(_XML,))
 READERS: dict[str, Format] = {
-    ".3mf": Format("threemf"),
+    ".3mf": Format("threemf", revision=1),
     ".asc": _TABLE,
     ".bin": Format("raw"),
     ".csv": _TABLE,

@@ -1,4 +1,4 @@
-"""3MF: the items of the build, through trimesh."""
+"""3MF: the items of the build, through trimesh, in millimetres."""
 
 import io
 import zipfile
@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Shape
 from pgitool.io.archives import check_members
 from pgitool.io.assembly import MAX_PLACEMENTS, Piece, joined_pieces
@@ -17,6 +18,8 @@ from pgitool.io.isolated import isolated
 from pgitool.io.limits import check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import damaged
+
+MILLIMETRES = {"micron": 0.001, "millimeter": 1, "centimeter": 10, "inch": 25.4, "foot": 304.8, "meter": 1000}
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
@@ -63,6 +66,15 @@ def _scene(data: bytes) -> dict[str, Any]:
     return scene
 
 
+def _to_millimetres(unit: str) -> np.ndarray:
+    """A [4, 4] matrix. trimesh writes the default unit in the plural."""
+    if (size := MILLIMETRES.get(unit.strip().lower().removesuffix("s") or "millimeter")) is None:
+        raise ShapeError(
+            f"has the unknown unit {unit[:40]!r}", f"export it in one of {', '.join(MILLIMETRES)}"
+        )
+    return np.diag([size, size, size, 1.0])
+
+
 def _pieces(data: bytes) -> list[Piece]:
     check_members(zipfile.ZipFile(io.BytesIO(data)), len(data))
     scene = _scene(data)
@@ -74,7 +86,7 @@ def _pieces(data: bytes) -> list[Piece]:
         Piece(
             mesh["vertices"],
             checked_indices(mesh["faces"], len(mesh["vertices"])),
-            np.array(places[name]),
+            _to_millimetres(mesh["metadata"]["units"]) @ np.array(places[name]),
             name,
         )
         for name, mesh in meshes.items()
