@@ -35,7 +35,7 @@ SPLIT_WORDS = {"automatic": "automatic (70/10/20)", "none": "in no split, as the
     show_default=True,
     help="Samplings kept of each training shape.",
 )
-@click.option("--up", type=click.Choice(settings.AXES), help="The files' up axis.  [default: z; y for glTF]")
+@click.option("--up", type=click.Choice(settings.AXES), help="The files' up axis.  [default: from the files]")
 @click.option("--labels", type=options.PATH, metavar="FILE.csv", help="Rows of name, class and split.")
 @click.option("--columns", metavar="x,y,z,...", help="Names for the columns of tables that do not name them.")
 @click.option(

@@ -11,6 +11,7 @@ from pgitool.io.files import file_bytes
 from pgitool.io.finish import finish
 from pgitool.io.formats import Format, find_format, known_suffixes
 from pgitool.io.formats.scene import Scene, find_scene
+from pgitool.io.known_sets import known_set
 from pgitool.io.limits import MAX_HEADER_BYTES
 from pgitool.io.materials import checksum
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
@@ -50,9 +51,19 @@ def materials_checksum(path: Path) -> int:
         return checksum(path, [name.decode(errors="replace").strip() for name in dict.fromkeys(names)])
 
 
+def reader_revision(path: Path) -> int:
+    known = find_format(path.name)
+    return known.revision if known else 0
+
+
 def default_up(path: str | Path) -> str:
+    """The up axis of the public data set that the file belongs to, or else `format_up`."""
+    known = known_set(Path(path))
+    return known.up if known else format_up(Path(path))
+
+
+def format_up(path: Path) -> str:
     """The up axis that the file or its format prescribes, or z."""
-    path = Path(path)
     known = find_format(path.name)
     return (known.up or known.load().up_axis(path)) if known else "z"
 

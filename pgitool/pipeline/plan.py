@@ -14,8 +14,9 @@ import numpy as np
 
 from pgitool.errors import StoreError
 from pgitool.io.files import is_folder
+from pgitool.io.known_sets import KnownSet
 from pgitool.io.options import ReadOptions
-from pgitool.io.read import default_up
+from pgitool.io.read import format_up
 from pgitool.pipeline.missing import Missing, hash_of, refuse_loss
 from pgitool.pipeline.sources.folders import Entry, Listing
 from pgitool.pipeline.splits import split_by_content
@@ -63,9 +64,10 @@ class Source:
     up: str | None
     labels: Path | None
     options: ReadOptions
+    known: KnownSet | None = None  # the public data set that supplied `up`
 
     def up_axis(self, entry: Entry) -> int:
-        return AXES.index(self.up or default_up(self.listing.root / entry.name))
+        return AXES.index(self.up or format_up(self.listing.root / entry.name))
 
     def record(self, store: Location) -> dict[str, Any]:
         """Its entry in the store's `sources`."""

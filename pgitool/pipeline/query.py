@@ -1,5 +1,6 @@
 """One shape that is in no store, prepared exactly as a store's rows are."""
 
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from pgitool.geometry.sampling import Sample, sample_shape
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.geometry.surface import Surface
 from pgitool.io.formats.scene import is_scene
+from pgitool.io.known_sets import KnownSet, known_set
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
-from pgitool.io.read import default_up, read_shape
+from pgitool.io.read import format_up, read_shape
 from pgitool.report import item_name, log
 from pgitool.settings import AXES, Sampling, check_choice
 
@@ -67,13 +69,26 @@ def log_left_out(name: object, causes: dict[str, int]) -> None:
 def read_query(
     path: Path, item: int, sampling: Sampling, up: str | None, options: ReadOptions = DEFAULT_OPTIONS
 ) -> Query:
-    """Read and prepare a file. With no `up` axis, its format's is taken."""
+    """Read and prepare a file. With no `up` axis, its format's is taken, as a store without one did."""
     if path.is_dir() and not is_scene(path):
         raise ShapeError("no shapes in this folder", "name meshes or clouds", path)
     shape, name = read_shape(path, item, options), item_name(str(path), item)
+    if up is None and (known := known_set(path)):
+        _warn_of_axis(known)
     try:
         return prepare_query(
-            shape, sampling, up or default_up(path), keep_strays=options.keep_strays, name=name
+            shape, sampling, up or format_up(path), keep_strays=options.keep_strays, name=name
         )
     except ShapeError as error:
         raise error.at(path) from error
+
+
+@cache
+def _warn_of_axis(known: KnownSet) -> None:
+    """Once for all the files of a set. Whether the store's own shapes stand upright is not known here."""
+    log.warning(
+        "%s has %s up, but is read with z up, like the store's shapes; if those stand upright, give --up %s",
+        known.name,
+        known.up,
+        known.up,
+    )

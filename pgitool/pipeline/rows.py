@@ -26,7 +26,7 @@ from pgitool.io.labelling import unused_label_fields
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.parts import LabelFile, read_labels_of, sampled_labels
 from pgitool.io.problems import blaming
-from pgitool.io.read import load_shape, materials_checksum
+from pgitool.io.read import load_shape, materials_checksum, reader_revision
 from pgitool.pipeline.plan import Wanted, storable
 from pgitool.settings import Sampling, Scenes
 from pgitool.store.format import NONE, Rows, Status
@@ -37,7 +37,7 @@ READERS_REVISION = 1  # raise it when the readers give other results, so that st
 
 def reading_key(options: ReadOptions, path: Path) -> int:
     """Changes with all that a row depends on but its shape's own bytes and its label file."""
-    return (_options_key(options) ^ materials_checksum(path)) or 1
+    return (_options_key(options) ^ materials_checksum(path) ^ reader_revision(path)) or 1
 
 
 @cache

@@ -21,6 +21,7 @@ from pgitool.pipeline.runners.cluster import connect
 from pgitool.pipeline.runners.processes import Processes
 from pgitool.pipeline.sample_job import SampleJob, Tally
 from pgitool.pipeline.scenes import choose_scenes, count_blocks
+from pgitool.pipeline.sources.axes import axes_in_store, with_known_axis
 from pgitool.pipeline.sources.folders import discover, read_labels
 from pgitool.pipeline.splits import settle
 from pgitool.report import Progress, log, silent
@@ -99,6 +100,7 @@ def sample(
             runner.check(partial(_require_files, _probes(found)))
         records = [source.record(path) for source in found]
         folder, header = stack.enter_context(building(path, sampling, records, overwrite))
+        found = axes_in_store(found, path, header["sources"])
         if folder != path and not prune and (old := _opened(path)):
             refuse_hidden_shapes(old, found)
         before = save_header(folder, header | choose_scenes(path, header, found, blocks, spacing))
@@ -198,7 +200,7 @@ def _find(paths: list[Path], up: str | None, labels: Path | None, options: ReadO
             raise PgiError(f"{path} does not exist; name a folder of shapes, or a shape's file")
         source = Source(path, discover(path, table), up, labels, options)
         source.listing.check(path)
-        sources[path.resolve()] = source
+        sources[path.resolve()] = with_known_axis(source)
     for real, source in sources.items():
         if outer := next((parent for parent in real.parents if parent in sources), None):
             raise PgiError(f"{source.path} lies inside {sources[outer].path}; name only one of them")

@@ -6,6 +6,7 @@ import os
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import library_samples as samples
 import numpy as np
@@ -13,7 +14,9 @@ import pytest
 from io_samples import AREA, COLORS, NORMALS, POINTS, TRIANGLES, VERTICES, VOLUME, area, lines, volume
 from scipy.spatial.transform import Rotation
 
+import pgitool
 from pgitool.errors import ShapeError
+from pgitool.io.formats import READERS, Format
 from pgitool.io.isolated import isolated
 from pgitool.io.options import ReadOptions
 from pgitool.io.read import default_up, read_shape
@@ -157,6 +160,29 @@ def test_3mf_places_every_instance_of_an_instance(read, refusal):
     )
     endless = samples.threemf("".join(_components(at, 10) for at in range(2, 20)), '<item objectid="19"/>')
     assert "limit" in refusal("a.3mf", endless)
+
+
+@pytest.mark.parametrize(("unit", "size"), [(None, 1), ("micron", 0.001), ("inch", 25.4), ("meter", 1000)])
+def test_3mf_is_read_in_millimetres(read, unit, size):
+    moved = '<item objectid="1" transform="1 0 0 0 1 0 0 0 1 5 0 0"/>'
+    mesh = read("a.3mf", samples.threemf(build=moved, unit=unit))
+    np.testing.assert_allclose(mesh.vertices, np.add(VERTICES, [5, 0, 0]) * size)
+
+
+def test_3mf_of_an_unknown_unit_is_refused(refusal):
+    assert "unknown unit 'cubit'" in refusal("a.3mf", samples.threemf(unit="cubit"))
+
+
+def test_stored_rows_of_3mf_files_follow_their_unit(monkeypatch):
+    for unit in "inch", "millimeter":
+        Path(f"{unit}.3mf").write_bytes(samples.threemf(unit=unit))
+    with monkeypatch.context() as patch:  # a reader that ignores the unit
+        patch.setitem(READERS, ".3mf", Format("threemf"))
+        patch.setattr("pgitool.io.formats.threemf.isolated", lambda _, f, data: f(samples.threemf()))
+        pgitool.sample(["inch.3mf", "millimeter.3mf"], "s.zarr", points=64, workers=1)
+    report = pgitool.sample(["inch.3mf", "millimeter.3mf"], "s.zarr", points=64, workers=1)
+    areas = pgitool.open_store("s.zarr").column("area")
+    assert (report.sampled, report.unchanged) == (1, 1) and areas == pytest.approx([AREA * 25.4**2, AREA])
 
 
 def test_3mf_objects_in_other_parts_have_their_own_numbers(read):

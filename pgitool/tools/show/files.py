@@ -23,6 +23,7 @@ LARGE = 480  # pixels a side
 
 def file_sheet(path: Path, item: int, view: str, up: str | None, options: ReadOptions) -> Sheet:
     """The shape in its own colours, then its labels if it has any, then its PGI as `sample` would make it."""
+    up = up or default_up(path)
     query = read_query(path, item, Sampling(MAX_POINTS), up, options)
     shape, sample, points = query.shape, query.sample, query.upright[:, :3]
     colours, camera = sampled_attributes(shape, sample)[0], Camera.fitting(points)
@@ -36,6 +37,6 @@ def file_sheet(path: Path, item: int, view: str, up: str | None, options: ReadOp
         key = legend(labels)
     elif view == "parts":
         raise PgiError("has no part labels", "`pgitool info` lists the fields that --parts could name", path)
-    few = prepare_query(Cloud(query.points), Sampling(), up or default_up(path), keep_strays=True).upright
+    few = prepare_query(Cloud(query.points), Sampling(), up, keep_strays=True).upright
     cell = Cell("", item_name(str(path), item), panels + pgi_panels(few[:, :3]), key)
     return Sheet("A file and its image", PGI_NOTE, [cell], pixel_colours(KEY))
