@@ -37,6 +37,17 @@ def test_kernels_run_where_nothing_can_be_written():
     assert run_kernels("__pycache__").count("NUMBA_CACHE_DIR") == 1
 
 
+def test_a_prediction_imports_no_package_that_only_training_needs():
+    script = """
+import sys
+import pgitool.tasks.cls.predict
+
+sys.exit(" ".join({"scipy.spatial", "scipy.special", "zarr", "matplotlib"} & set(sys.modules)) or 0)
+"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr
+
+
 def test_no_help_imports_anything_heavy():
     script = """
 import sys

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import ConvexHull, QhullError
+import scipy  # its packages load on first use, which a prediction is spared
 
 VIEW_DISTANCE = 3.0  # in radii
 ELEVATIONS = 0.1, 0.8  # of the viewpoint above the horizon, in radians
@@ -57,8 +57,8 @@ def visible_from(points: np.ndarray, viewpoint: np.ndarray) -> np.ndarray:
     distances = np.linalg.norm(rays, axis=1, keepdims=True)
     flipped = rays * (2 * FLIP_RADIUS * distances.max() / distances - 1)
     try:
-        corners = ConvexHull(np.vstack([flipped, np.zeros(3)])).vertices
-    except QhullError:  # too few points, or all on one line
+        corners = scipy.spatial.ConvexHull(np.vstack([flipped, np.zeros(3)])).vertices
+    except scipy.spatial.QhullError:  # too few points, or all on one line
         return np.arange(len(points))
     return corners[corners < len(points)]
 

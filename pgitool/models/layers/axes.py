@@ -10,7 +10,6 @@ from functools import cache
 
 import numpy as np
 import torch
-from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
 from pgitool.models.layers.moments import MOMENTS, every, window_moments
@@ -33,11 +32,19 @@ def _candidates() -> np.ndarray:
     last = np.sqrt(1 - steps / count) * np.cos(math.tau * steps / SPIRAL[1])
     steps = steps[np.abs(last) > 0.85]  # a symmetry of the cube takes any frame to within 63° of the axes
     radii, angles = np.sqrt([steps, count - steps]), math.tau * steps / np.array(SPIRAL)[:, None]
-    quaternions = np.concatenate([radii * np.sin(angles), radii * np.cos(angles)]).T
-    closeness = np.abs(quaternions @ Rotation.create_group("O").as_quat().T)
-    least_turned = quaternions[closeness.max(axis=1) <= np.abs(quaternions[:, 3]) + 1e-9]
-    headings = Rotation.from_rotvec(np.outer(np.arange(HEADINGS) / HEADINGS - 0.5, [0, 0, math.pi / 2]))
-    return np.concatenate([headings.as_matrix(), Rotation.from_quat(least_turned).as_matrix()])
+    quaternions = np.concatenate([radii * np.sin(angles), radii * np.cos(angles)]).T / math.sqrt(count)
+    # The quaternions of those symmetries have one, two or four entries of equal size.
+    sums = np.sort(np.abs(quaternions))[:, ::-1].cumsum(axis=1)
+    closeness = (sums[:, [0, 1, 3]] / np.sqrt([1, 2, 4])).max(axis=1)
+    halves = math.pi / 4 * (np.arange(HEADINGS) / HEADINGS - 0.5)
+    headings = np.column_stack([np.zeros((HEADINGS, 2)), np.sin(halves), np.cos(halves)])
+    return _matrices(np.concatenate([headings, quaternions[closeness <= np.abs(quaternions[:, 3]) + 1e-9]]))
+
+
+def _matrices(quaternions: np.ndarray) -> np.ndarray:
+    """Of [N, 4] unit quaternions, scalar last. Importing SciPy's takes longer than a prediction."""
+    crossing = np.cross(np.eye(3), quaternions[:, None, :3])
+    return np.eye(3) + 2 * quaternions[:, 3, None, None] * crossing + 2 * crossing @ crossing
 
 
 class OwnAxes(nn.Module):

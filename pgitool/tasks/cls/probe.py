@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import bdtr
 
 from pgitool.models.cls.exemplars import Exemplars
 from pgitool.store.store import Store
@@ -138,4 +138,4 @@ def separated(before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> np.n
 
 def _sign_test(fixed: np.ndarray, broken: np.ndarray) -> np.ndarray:
     """The chance of so few new mistakes, if a change were as likely to break as to fix."""
-    return bdtr(broken, fixed + broken, 0.5)
+    return scipy.special.bdtr(broken, fixed + broken, 0.5)
