@@ -11,7 +11,7 @@ from pgitool.devices import has_bf16
 from pgitool.geometry.neighbours import nearest
 from pgitool.geometry.patches import link_points
 from pgitool.tasks.pu.inputs import draw_foliage
-from pgitool.tasks.pu.sheets import LearnedSurface
+from pgitool.tasks.pu.sheets import read_surface
 
 
 def noisy(points, deviation):
@@ -22,7 +22,7 @@ def estimated_noise(method, points):
     """In the precision that `densify` uses."""
     device = method.network.head.weight.device
     with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, has_bf16(device)):
-        return LearnedSurface(method.network, link_points(points)).noise()
+        return read_surface(method.network, link_points(points))[1]
 
 
 def angles(normals, truth):
@@ -53,6 +53,26 @@ def test_noise_is_measured_and_removed(method, spacings, left):
     assert off_sphere(dense.points).mean() < left * off_sphere(points).mean()
     assert (np.linalg.norm(dense.points[:3000] - points, axis=1) <= 4.001 * noise).all()
     assert nearest(dense.points, sphere(2000, 2))[0].max() < 2 * np.sqrt(4 * np.pi / 6000)
+
+
+@pytest.mark.parametrize(
+    ("count", "height", "deviation"),
+    [(200, -1.4, 0), (5000, -1.4, 0), (1200, -1, 0), (1200, -1.4, 1e-3)],
+    ids=["small", "most of the cloud", "touching", "nearly clean"],
+)
+def test_a_clean_floor_does_not_keep_the_rest_noisy(method, count, height, deviation):
+    ball = noisy(sphere(2000), 0.03)
+    floor = noisy((square(count) - [0.5, 0.5, 0]) * np.sqrt(count / 160) + [0, 0, height], deviation)
+    points = method.densify(link_points(np.r_[ball, floor]), 2000 + count).points
+    assert off_sphere(points[:2000]).mean() < 0.3 * off_sphere(ball).mean()
+    clear = off_sphere(floor) > 0.25
+    assert np.abs(points[2000:] - floor)[clear].max() <= 5 * deviation
+
+
+def test_a_large_bush_on_a_clean_floor_stays_put(method):
+    bush = sphere(3000, 3) * np.random.default_rng(2).random((3000, 1)) ** (1 / 3) * 0.23 + [0.5, 0.5, 0.3]
+    points = np.r_[square(1500), bush]
+    assert (method.densify(link_points(points), len(points)).points == points).all()
 
 
 def test_a_bush_on_quiet_ground_is_not_taken_for_noise(method):

@@ -11,6 +11,7 @@ from pgitool.models.pu.denoiser import FEWEST_POINTS, IMAGE_POINTS, Denoiser
 from pgitool.models.pu.rounds import to_array
 from pgitool.models.pu.upsampler import FINE, NO_NOISE, ROUGH, Upsampler
 from pgitool.tasks.pu.dense import Dense
+from pgitool.tasks.pu.rough_parts import rough_parts
 
 CPU_QUERIES, GPU_QUERIES = 4096, 1 << 17  # projected at once; more fall out of a CPU's cache
 SCATTER_ROWS = 4096
@@ -22,23 +23,26 @@ SLIDES = (10, 5)  # steps of relaxation before each of the last two projections
 DOUBTFUL = 0.4  # the share of the new points, those the network is least sure of, that get more work
 NEARBY, SMOOTHEST = (2048, 0.5), (1 << 15, 0.03)  # sizes of regions, and quantiles of their roughness
 ALIKE, UNLIKE = 1.25, 4.0  # the factors by which estimates of the same noise usually differ, and hardly ever
+CLEAR_NOISE = 0.1  # spacings; less, beside a clean surface, may be texture
+ONE_LEVEL = 2.0  # the ratio of the quartiles of a noisy part's roughness, at most; foliage varies more
 HEAVY = 0.15, 0.22  # noise, in spacings, at which the denoiser begins to take over, and has done so
 DEVIATIONS = 4.0, 8.0  # the most by which a point moves; one as far off as the second is real, and stays
 
 
 class LearnedSurface:
-    """The surface that `net` sees in the points of `graph`."""
+    """The surface that `net` sees in the points of `graph`. Each of `parts` has a noise level of its own."""
 
-    def __init__(self, net: Upsampler, graph: Graph) -> None:
-        self.net, self.graph = net, graph
-        self.sheets = net(graph, list(compact_groups(graph.points, net.region)))
+    def __init__(self, net: Upsampler, graph: Graph, parts: list[np.ndarray] | None = None) -> None:
+        self.net, self.graph, self.parts = net, graph, parts or [np.arange(len(graph.points))]
+        regions = [rows[one] for rows in self.parts for one in compact_groups(graph.points[rows], net.region)]
+        self.sheets = net(graph, regions)
 
-    def noise(self) -> np.ndarray | None:
-        """Each point's deviation, in the cloud's units; None if the network does not estimate it."""
+    def roughness(self) -> np.ndarray | None:
+        """What looks like noise at each point, in spacings; None if the network does not estimate it."""
         if self.sheets.noise is None:
             return None
-        roughness = np.exp(averaged(to_array(self.sheets.noise), self.graph.links[:, ::3])) - 1.5 * NO_NOISE
-        return _sensor_noise(self.graph.points, roughness.clip(0)) * self.graph.spacing
+        logarithms = averaged(to_array(self.sheets.noise), self.graph.links[:, ::3])
+        return (np.exp(logarithms) - 1.5 * NO_NOISE).clip(0)
 
     def project(self, points: np.ndarray, parents: np.ndarray, blend: int) -> tuple[np.ndarray, np.ndarray]:
         """Move `points` onto the surface and update their `parents`, in place.
@@ -85,10 +89,9 @@ def densify(
     if count < LINKS:  # less than one neighbourhood, in which the network would only guess
         return Dense.with_planes(graph, *spread.fill_between(graph, total, own))
     with torch.autocast(device.type, torch.bfloat16, denoiser is not None and has_bf16(device)):
-        surface = LearnedSurface(net, graph)
-        noise = surface.noise()
+        surface, noise = read_surface(net, graph)
         if denoiser is not None and noise is not None and (calm := _denoised(denoiser, graph, noise)):
-            surface = LearnedSurface(net, calm)
+            surface = LearnedSurface(net, calm, surface.parts)
         points, rows = surface.graph.points.copy(), np.arange(count, dtype=np.int32)
         normals = surface.project(points, rows.copy(), FINE)[0]
         if noise is not None:
@@ -100,11 +103,38 @@ def densify(
     return Dense(points, parents, normals)
 
 
+def read_surface(net: Upsampler, graph: Graph) -> tuple[LearnedSurface, np.ndarray | None]:
+    """The surface and each point's noise, with noisy parts set apart from a much cleaner rest.
+
+    The network and `_sensor_noise` both take whatever is rough beside a clean surface for detail or foliage.
+    So a rough part is shown to the network alone, and is noisy if it then has one level of noise throughout.
+    """
+    surface = LearnedSurface(net, graph)
+    if (roughness := surface.roughness()) is None:
+        return surface, None
+    noise, rest, parts = np.empty(len(roughness)), np.ones(len(roughness), bool), []
+    for rows in rough_parts(graph, surface.sheets.charts.frames, roughness > CLEAR_NOISE):
+        alone = link_points(graph.points[rows])
+        own = LearnedSurface(net, alone).roughness()
+        if own is not None and _is_one_level(own):
+            noise[rows], rest[rows] = _sensor_noise(alone.points, own) * alone.spacing, False
+            parts.append(rows)
+    if rest.any():
+        noise[rest] = _sensor_noise(graph.points[rest], roughness[rest]) * graph.spacing[rest]
+        parts.append(np.flatnonzero(rest))
+    return LearnedSurface(net, graph, parts) if len(parts) > 1 else surface, noise
+
+
+def _is_one_level(roughness: np.ndarray) -> bool:
+    low, high = np.quantile(roughness, [0.25, 0.75])
+    return bool(low > CLEAR_NOISE and high < ONE_LEVEL * low)
+
+
 def _sensor_noise(points: np.ndarray, roughness: np.ndarray) -> np.ndarray:
     """The part of each point's `roughness` that is noise.
 
     Foliage and fine detail can look like noise, and heavy noise like foliage. But a sensor's noise is much
-    the same for all points nearby, and is there on the smoothest surfaces of the scene too.
+    the same for all points nearby, and is there on the smoothest surfaces of its part of the scene too.
     """
     usual, smoothest = (regional(points, roughness, *region) for region in (NEARBY, SMOOTHEST))
     return np.minimum(
