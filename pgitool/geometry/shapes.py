@@ -111,6 +111,7 @@ class Cloud(_Table):
     labels: Labels | None = None
     header: Any = None  # a LAS file's `laspy.LasHeader`, which holds its coordinate system
     dropped: dict[str, int] = field(default_factory=dict)  # rows of the file that were left out, by cause
+    viewpoint: tuple[float, ...] | None = None  # a PCD file's sensor: x, y, z and a quaternion w, x, y, z
 
     def take(self, rows: np.ndarray) -> "Cloud":
         """The points at `rows`, with all their columns. `listed` still leads to their rows in the file."""

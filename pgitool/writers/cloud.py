@@ -27,6 +27,7 @@ from pgitool.writers.columns import (
     checked_fields,
     cloud_columns,
     joined,
+    names_of,
     one_word,
     record_type,
     write_records,
@@ -51,7 +52,7 @@ def _npy(cloud: Cloud, file: BinaryIO, more: More) -> list[str]:
     _write_npy_header(file, dtype, (count, len(plain)) if plain else (count,))
     for part in map(cloud_columns, more.after(cloud, cloud.fields)):
         write_records(file, {name: part[name].astype(dtype) for name in plain} if plain else part)
-    return [f"the names of the values of {name}" for name in cloud.value_names if name in cloud.fields]
+    return [names_of(name) for name in cloud.value_names if name in cloud.fields]
 
 
 def _write_npy_header(file: BinaryIO, dtype: np.dtype, shape: tuple[int, ...]) -> None:
@@ -87,7 +88,7 @@ def _npz(cloud: Cloud, file: BinaryIO, more: More) -> list[str]:
         if name in arrays and 0 <= max(names, default=-1) < MAX_PARTS:
             arrays[f"{name}_names"] = np.array([names.get(at, str(at)) for at in range(max(names) + 1)])
         elif name in arrays:
-            lost.append(f"the names of the values of {name}")
+            lost.append(names_of(name))
     np.savez(file, **arrays)
     return lost
 
@@ -169,6 +170,8 @@ def write_cloud(
         lost = WRITERS[suffix](cloud, file, more)
     if suffix not in _LAS and _has_coordinate_system(cloud):
         lost.append("the coordinate system")
+    if suffix != ".pcd" and cloud.viewpoint is not None:
+        lost.append("the viewpoint")
     log_lost(path, lost)
     return lost
 

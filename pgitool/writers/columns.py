@@ -15,6 +15,7 @@ from pgitool.io.guess import COLORS, NORMALS, POSITIONS
 from pgitool.io.labelling import make_labels
 
 ValueNames = dict[str, dict[int, str]]
+MOST_NAMED = 1 << 16  # words of a field; no header has room for more
 
 
 class More(NamedTuple):
@@ -89,23 +90,34 @@ def one_word(name: str) -> str:
 
 
 def without_text(fields: Fields, value_names: ValueNames) -> tuple[Fields, ValueNames, list[str]]:
-    """For formats of numbers alone: the fields with words numbered, what the numbers stand for, and the
-    fields that have too many different words for that."""
+    """For formats of numbers alone: the fields with words numbered, what the numbers stand for, and what
+    was lost because a field has too many different words to list."""
     numbers, names, lost = {}, {name: value_names[name] for name in fields if name in value_names}, []
     for name, values in fields.items():
         if values.dtype.kind != "S":
             numbers[name] = values.astype(np.float32) if values.dtype == np.float16 else values
         elif labels := make_labels(values):
             numbers[name], names[name] = labels.values, dict(enumerate(labels.names))
-        else:
-            lost.append(name)
+        else:  # such as a name for each point
+            words, codes = np.unique(values, return_inverse=True)
+            numbers[name] = codes.astype(np.int32)
+            if len(words) > MOST_NAMED:
+                lost.append(names_of(name))
+            else:
+                spelled = (word.decode(errors="surrogateescape") or "NA" for word in words.tolist())
+                names[name] = dict(enumerate(spelled))
     return numbers, names, lost
+
+
+def names_of(field: str) -> str:
+    """What is lost when a field's words are written as numbers."""
+    return f"the names of the values of {field}"
 
 
 def numbers_only(cloud: Cloud) -> tuple[Cloud, list[str]]:
     """For formats that have no place for what numbers stand for either: the cloud, and what it lost."""
     fields, names, lost = without_text(cloud.fields, cloud.value_names)
-    lost += [f"the names of the values of {name}" for name in names]
+    lost += map(names_of, names)
     return replace(cloud, fields=fields, value_names={}), lost
 
 

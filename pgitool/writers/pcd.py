@@ -6,6 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pgitool.geometry.shapes import Cloud, Fields
+from pgitool.io.formats.pcd import NO_VIEWPOINT
 from pgitool.writers.columns import More, cloud_columns, numbers_only, write_records
 
 
@@ -24,7 +25,7 @@ def write_pcd(cloud: Cloud, file: BinaryIO, more: More) -> list[str]:
         "COUNT": [1] * len(columns),
         "WIDTH": [count],
         "HEIGHT": [1],
-        "VIEWPOINT": [0, 0, 0, 1, 0, 0, 0],
+        "VIEWPOINT": NO_VIEWPOINT if cloud.viewpoint is None else cloud.viewpoint,
         "POINTS": [count],
         "DATA": ["binary"],
     }

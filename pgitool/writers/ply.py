@@ -7,11 +7,13 @@ from typing import BinaryIO
 import numpy as np
 
 from pgitool.geometry.shapes import Cloud, Fields, Mesh, Shape
+from pgitool.io.limits import MAX_HEADER_BYTES
 from pgitool.writers.columns import (
     NO_MORE,
     More,
     ValueNames,
     cloud_columns,
+    names_of,
     one_word,
     without_text,
     write_records,
@@ -41,8 +43,13 @@ def write_ply(shape: Shape, file: BinaryIO, more: More = NO_MORE) -> list[str]:
             " corners": shape.faces.astype(np.int32),
         }
         body = chain(body, [corners | face])
-    header = ["ply", "format binary_little_endian 1.0", *_comments(names), *lines, "end_header\n"]
-    file.write("\n".join(header).encode(errors="surrogateescape"))
+    start, end = _encoded(["ply", "format binary_little_endian 1.0"]), _encoded([*lines, "end_header"])
+    comments = {field: _encoded(_comments(field, values)) for field, values in names.items()}
+    while comments and sum(map(len, (start, end, *comments.values()))) > MAX_HEADER_BYTES:
+        longest = max(comments, key=lambda field: len(comments[field]))
+        del comments[longest]  # or the file could not be read again
+        lost.append(names_of(longest))
+    file.write(b"".join([start, *comments.values(), end]))
     for columns in body:
         write_records(file, columns)
     return lost
@@ -52,11 +59,14 @@ def _properties(columns: Fields) -> list[str]:
     return [f"property {_TYPES[values.dtype.name]} {name}" for name, values in columns.items()]
 
 
-def _comments(names: ValueNames) -> list[str]:
+def _encoded(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+
+
+def _comments(field: str, values: dict[int, str]) -> list[str]:
     return [
         f"comment {'part' if field == 'label' else 'value ' + one_word(field)} {number} "
         + re.sub("[\x00-\x1f]", " ", name)
-        for field, values in names.items()
         for number, name in values.items()
     ]
 

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,14 @@ from pgitool.errors import ShapeError
 from pgitool.geometry.shapes import Fields, Shape
 from pgitool.io.checks import as_declared
 from pgitool.io.columns import PACKED_COLORS, distinct_names, named_cloud, split_array
-from pgitool.io.limits import MAX_EXPANSION, MAX_HEADER_BYTES, MAX_POINTS, check_limit
+from pgitool.io.limits import MAX_COORDINATE, MAX_EXPANSION, MAX_HEADER_BYTES, MAX_POINTS, check_limit
 from pgitool.io.options import ReadOptions
 from pgitool.io.problems import check_complete, damaged, decoding
 from pgitool.io.text import scan
 
 _DATA = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)
 _OPAQUE = 0xFF000000
+NO_VIEWPOINT = (0, 0, 0, 1, 0, 0, 0)  # what programs write when they know of no sensor
 
 
 def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
@@ -58,7 +60,17 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Shape:
     for name, own, array in zip(names, distinct_names(names), arrays, strict=True):
         if name != "_":  # padding
             columns |= split_array(own, array)
-    return named_cloud(columns)
+    return replace(named_cloud(columns), viewpoint=_viewpoint(header.get("viewpoint", [])))
+
+
+def _viewpoint(words: list[str]) -> tuple[float, ...] | None:
+    """None for the default, and for a line that is no pose: the points are of use without it."""
+    try:
+        pose = tuple(map(float, words))
+    except ValueError:
+        return None
+    valid = len(pose) == len(NO_VIEWPOINT) and all(abs(value) < MAX_COORDINATE for value in pose)
+    return pose if valid and any(pose) and pose != NO_VIEWPOINT else None
 
 
 def _text(
