@@ -31,7 +31,9 @@ BUMP = 1.25  # a link at most this much longer than both of the next is no jump,
 SPARSE = 3.0  # the gap between lines ÷ the step along them, from which they are treated as lines
 OPPOSITE = -0.8  # the cosine between the two links across of a point that lies between two lines
 INNER = 0.25, 0.6  # the share of such points in a sheet: of a line scan, and of any other cloud
-LINE_SCAN = 0.4  # the share of a line scan's points that are in sheets
+DEEP = 0.05  # the share of any sheet's points that are in the middle of six lines side by side
+APART = 0.6  # the share of the points of wires that are far from the next wire
+LINE_SCAN = 0.4  # the share of a line scan's points that are in sheets or on wires
 FEWEST_POINTS = 400  # of a sheet in any other cloud
 
 
@@ -45,6 +47,7 @@ class ScanGrid:
     across: np.ndarray  # [L, 2], the nearest on the next line and on the one before, or -1
     viewpoint: np.ndarray | None
     jumps: np.ndarray  # [L, 2], in place of a link `across` that a sensor saw as a depth jump; or -1
+    wires: int = 0  # so many of the last points are on lines that form no sheet; `take` forgets them
 
     def take(self, rows: np.ndarray) -> "ScanGrid":
         number = np.full(len(self.rows) + 1, -1, np.int32)
@@ -155,8 +158,10 @@ def line_grid(tree: "KDTree", strays: np.ndarray, threads: int) -> ScanGrid | No
     across = _neighbours(points, tangents, widths, 0.0, True, threads)
     grid = ScanGrid(rows, points, points, tangents, along, across, None, np.full_like(across, -1))
     grid, order = replace(grid, across=_cut(grid, across, 0.0, threads)[0]), _line_order(along)
-    kept = order[_in_sheets(grid, len(tree.data))[order]]
-    return grid.take(kept) if len(kept) else None
+    sheets, wires = _sheets_and_wires(grid, across, len(tree.data))
+    kept = np.concatenate([order[sheets[order]], order[wires[order]]])
+    grid = replace(grid, across=np.where(wires[:, None], -1, grid.across))
+    return replace(grid.take(kept), wires=int(wires.sum())) if len(kept) else None
 
 
 def _lengths(chart: np.ndarray, links: np.ndarray) -> np.ndarray:
@@ -225,20 +230,28 @@ def _follow(along: np.ndarray, visits: np.ndarray, order: np.ndarray) -> None:
                 at, found = along[at, 0], found + 1
 
 
-def _in_sheets(grid: ScanGrid, cloud_size: int) -> np.ndarray:
-    """Whether each point is in a sheet of lines. Wires, rails and the legs of a chair form none."""
+def _sheets_and_wires(grid: ScanGrid, uncut: np.ndarray, cloud_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each point is in a sheet of six lines or more, and whether it is on one of fewer, as wires are.
+
+    Wires count only in a cloud that is mostly lines. Elsewhere they are left with the surface around them.
+    `uncut` are the links across before any were cut.
+    """
     links = np.concatenate([grid.along, grid.across], axis=1)
     sheet = components(len(links), np.nonzero(links >= 0)[0], links[links >= 0])
 
-    def is_inner(rows: np.ndarray) -> np.ndarray:
+    def placed(rows: np.ndarray) -> np.ndarray:
         steps = np.where(links[rows, :, None] < 0, np.nan, grid.points[links[rows]] - grid.points[rows, None])
         lengths = length(steps)
-        sparse = lengths[:, 2:].min(1) > SPARSE * np.fmin(lengths[:, 0], lengths[:, 1])
-        return sparse & ((steps[:, 2] * steps[:, 3]).sum(1) < OPPOSITE * lengths[:, 2] * lengths[:, 3])
+        gaps = np.where(uncut[rows] < 0, np.nan, length(grid.points[uncut[rows]] - grid.points[rows, None]))
+        sparse = np.fmin(*gaps.T) > SPARSE * np.fmin(lengths[:, 0], lengths[:, 1])
+        return np.c_[sparse, (steps[:, 2] * steps[:, 3]).sum(1) < OPPOSITE * lengths[:, 2] * lengths[:, 3]]
 
+    sparse, between = in_chunks(placed, np.arange(len(links))).T
+    among_five = between & between[grid.across].all(1)  # A point between two lines has both its links.
+    among_six = among_five & among_five[grid.across].any(1)
     sizes = np.bincount(sheet)
-    inner = np.bincount(sheet, in_chunks(is_inner, np.arange(len(links)))) / sizes
-    possible = inner > INNER[0]
-    if sizes[possible].sum() > LINE_SCAN * cloud_size:
-        return possible[sheet]
-    return ((sizes >= FEWEST_POINTS) & (inner > INNER[1]))[sheet]
+    apart, inner, deep = (np.bincount(sheet, on) / sizes for on in (sparse, sparse & between, among_six))
+    sheets, wires = (deep > DEEP) & (inner > INNER[0]), (deep <= DEEP) & (apart > APART)
+    if sizes[sheets | wires].sum() > LINE_SCAN * cloud_size:
+        return sheets[sheet], wires[sheet]
+    return (sheets & (sizes >= FEWEST_POINTS) & (inner > INNER[1]))[sheet], np.zeros(len(sheet), bool)

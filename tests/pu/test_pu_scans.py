@@ -133,6 +133,91 @@ def test_legs_and_wires_are_not_webbed():
     assert survey(tree_of(np.concatenate([square(3000), *legs, *wires])), np.zeros(3), 1).grid is None
 
 
+def wires(count, tiers=1, noise=0.0):
+    """Parallel to x, at whole numbers of y and z."""
+    points = np.indices((tiers, count, 150)).reshape(3, -1).T[:, ::-1] * [0.1, 1, 1]
+    return points + np.random.default_rng(0).normal(0, noise, points.shape)
+
+
+def off_wires(points):
+    return np.linalg.norm(points[:, 1:] - np.rint(points[:, 1:]), axis=1)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize(("count", "tiers"), [(2, 1), (3, 1), (5, 1), (3, 2)])
+def test_a_cloud_of_wires_is_filled_along_them_and_not_across_breaks(method, count, tiers, noise):
+    scan = wires(count, tiers, noise)
+    scan = scan[np.abs(scan[:, 0] - 7) > 1]
+    dense = upsample_cloud(Cloud(scan, fields={"along": scan[:, 0] + 0.01}), 4, method, normals=True)
+    assert len(np.unique(dense.points, axis=0)) == 4 * len(scan)
+    assert off_wires(dense.points).max() < 0.05
+    assert np.abs(dense.points[:, 0] - 7).min() > 0.9
+    assert dense.fields["along"] == pytest.approx(dense.points[:, 0] + 0.01, abs=0.04)
+    assert np.linalg.norm(dense.normals, axis=1) == pytest.approx(1, abs=1e-4)
+
+
+def test_six_lines_are_a_sheet_and_wires_above_them_are_not(method):
+    scan = np.concatenate([wires(6), wires(3) + np.array([0, 1, 8])])
+    new = upsample_cloud(scan, 4, method).points[len(scan) :]
+    above = new[:, 2] > 4
+    assert above.sum() == 3 * 450
+    assert off_wires(new[above]).max() < 0.01
+    assert np.mean(off_wires(new[~above]) > 0.1) > 0.9
+
+
+def test_a_pcd_file_s_viewpoint_turns_the_normals_and_is_kept(command):
+    room, pose = sphere(800) + 5, (5.25, 5.0, 5.125, 0.5, 0.5, 0.5, 0.5)
+    write_cloud("room.pcd", Cloud(room, viewpoint=pose))
+    command("upsample", "room.pcd", "dense.pcd", "--normals")
+    dense = read_shape("dense.pcd")
+    assert dense.viewpoint == pose
+    assert ((dense.normals * (dense.points - 5)).sum(1) < 0).all()
+    assert "cannot hold the viewpoint" in command("upsample", "room.pcd", "dense.ply").stderr
+
+
+def test_a_viewpoint_that_cannot_see_the_whole_cloud_is_not_used(method):
+    dense = upsample_cloud(Cloud(sphere(800), viewpoint=(4, 0, 0, 1, 0, 0, 0)), 2, method, normals=True)
+    assert ((dense.normals * dense.points).sum(1) > 0).all()
+
+
+@pytest.mark.parametrize("moved", [True, False], ids=["in the world", "in the sensor's frame"])
+def test_a_frame_with_a_viewpoint_is_filled_as_at_the_origin(method, moved):
+    frame, place = np.random.default_rng(0).permutation(depth_frame(40, 30, noise=0)), np.array([30.0, 2, 1])
+    cloud = Cloud(frame + place * moved, viewpoint=(*place, 1, 0, 0, 0))
+    dense, expected = (upsample_cloud(one, 2, method, normals=True) for one in (cloud, frame))
+    assert np.median(nearest(expected.points, dense.points[len(frame) :] - place * moved)[0]) < 1e-3
+    assert np.mean((dense.normals * (dense.points - place * moved)).sum(1) < 0) > 0.99
+
+
+@pytest.mark.parametrize("line", ["0 0 0 1 0 0 0", "0 0 0 0 0 0 0", "1 2 3", "nan 0 0 1 0 0 0", "here"])
+def test_a_default_or_damaged_viewpoint_is_none(tmp_path, line):
+    write_cloud(path := tmp_path / "a.pcd", sphere(30))
+    path.write_bytes(path.read_bytes().replace(b"0 0 0 1 0 0 0", line.encode(), 1))
+    assert read_shape(path).viewpoint is None
+
+
+def test_a_name_for_each_point_reaches_a_ply_file(command, tmp_path):
+    points = sphere(300)
+    rows = (f"{x},{y},{z},peg {row}\n" for row, (x, y, z) in enumerate(points))
+    (tmp_path / "pegs.csv").write_text("x,y,z,name\n" + "".join(rows))
+    assert "cannot hold" not in command("upsample", "pegs.csv", "dense.ply").stderr
+    dense = read_shape("dense.ply")
+    rows = [int(dense.value_names["name"][number].removeprefix("peg ")) for number in dense.fields["name"]]
+    assert rows[:300] == [*range(300)]
+    assert np.linalg.norm(points[rows] - dense.points, axis=1).max() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("suffix", "count", "width"), [(".ply", 70_000, 5), (".ply", 4000, 250), (".pcd", 99, 5), (".las", 99, 5)]
+)
+def test_names_that_a_file_has_no_room_for_are_numbered_and_reported(tmp_path, caplog, suffix, count, width):
+    fields = {"name": np.strings.zfill(np.arange(count).astype(str), width)}
+    path = tmp_path / f"a{suffix}"
+    assert write_cloud(path, Cloud(sphere(count), fields=fields)) == ["the names of the values of name"]
+    assert "cannot hold the names" in caplog.text
+    assert read_shape(path).fields["name"].tolist() == [*range(count)]
+
+
 def test_strays_gain_no_neighbours_and_can_be_dropped(command):
     write_cloud("scan.ply", with_strays(sphere(1000)))
     assert "no neighbours: 30" in command("upsample", "scan.ply", "kept.ply", "--normals").stderr
@@ -152,7 +237,7 @@ def test_strays_in_a_sweep_are_dropped_and_its_far_returns_are_not(method):
 
 @pytest.mark.parametrize("learned", [True, False])
 @pytest.mark.parametrize(
-    "scan", [sphere(300) + 0.01 * sphere(300, 1), lined_plane(5, 60)], ids=["ball", "lines"]
+    "scan", [sphere(300) + 0.01 * sphere(300, 1), lined_plane(6, 50)], ids=["ball", "lines"]
 )
 def test_keep_input_keeps_every_row_to_the_bit(method, scan, learned):
     points = np.concatenate([scan, scan[:10]]) + PLACE
@@ -215,7 +300,7 @@ def test_tiles_leave_no_seams_and_threads_change_nothing(method, monkeypatch, ra
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_every_format_gets_what_python_gets(command, method, monkeypatch, suffix):
     monkeypatch.setattr("pgitool.tasks.pu.upsample.SPOOL_BYTES", 100)
-    points = lined_plane(5, 60)
+    points = lined_plane(6, 50)
     x = points[:, 0]
     fields = {"kind": np.where(x < 0.1, b"oak", b"elm"), "höhe": x + 0.5, "serial": np.arange(300) * 3}
     fields["intensity"] = np.rint(x * 1000 + 20)

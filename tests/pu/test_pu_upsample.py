@@ -91,12 +91,12 @@ def test_no_region_is_left_out_however_uneven_the_density(method):
 
 @pytest.mark.parametrize("along", [100, 1000])
 def test_scan_lines_are_filled_between(method, along):
-    points = np.indices((along, 5, 1)).reshape(3, -1).T / [along - 1, 4, 1]
+    points = np.indices((along, 6, 1)).reshape(3, -1).T / [along - 1, 5, 1]
     dense = upsample_cloud(Cloud(points, colors=np.full(points.shape, 7, np.uint8)), 4, method)
-    assert dense.points.shape == dense.colors.shape == (20 * along, 3)
+    assert dense.points.shape == dense.colors.shape == (24 * along, 3)
     assert dense.points[: len(points)] == pytest.approx(points, abs=1e-9)
     assert nearest(dense.points, square(1000) * 0.9 + [0.05, 0.05, 0])[0].max() < 0.04
-    assert np.abs(dense.points[:, :2] - 0.5).max() < 0.5 + 0.25 / 2  # half the lines' distance
+    assert np.abs(dense.points[:, :2] - 0.5).max() < 0.5 + 0.2 / 2  # half the lines' distance
 
 
 @pytest.mark.parametrize(

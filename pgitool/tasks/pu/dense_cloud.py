@@ -10,13 +10,15 @@ import numpy as np
 
 from pgitool.errors import ShapeError
 from pgitool.geometry.attributes import Carrier
-from pgitool.geometry.grid_fill import fill_grid
+from pgitool.geometry.grid_fill import Filled, fill_grid
 from pgitool.geometry.neighbours import nearest, tree_of
 from pgitool.geometry.normal_signs import Orientation, facing, is_site
 from pgitool.geometry.pose import Pose, own_pose
 from pgitool.geometry.repeats import first_of_clumps, first_rows
 from pgitool.geometry.rows import in_chunks, some_rows, unit
 from pgitool.geometry.scan_grid import ScanGrid
+from pgitool.geometry.scan_sensor import is_one_view
+from pgitool.geometry.scan_wires import fill_wires
 from pgitool.geometry.shapes import Cloud
 from pgitool.geometry.survey import Survey, survey
 from pgitool.geometry.viewpoint import find_viewpoint
@@ -58,13 +60,18 @@ class DenseCloud:
             keep_freed_memory(SHARD_BLOCK)  # a tile's arrays, but not those of the whole cloud
         self.carrier, self.spooled = Carrier(cloud), 0
         tree, self.rows, place, distinct = _places(cloud.points, self.pose)
-        found = survey(tree, self.pose.enter(np.zeros(3)), threads, lines=method.keeps_input)
+        stated = _stated_sensor(cloud, self.pose, tree.data)
+        # Some programs leave the points in the sensor's own frame, and state its pose in the world.
+        on_grid = stated is not None and find_viewpoint(tree.data, stated) is not None
+        origin = stated if stated is not None and on_grid else self.pose.enter(np.zeros(3))
+        found = survey(tree, origin, threads, lines=method.keeps_input)
         points = tree.data
         del tree  # which takes more memory than its points
         self.unmoved = options.keep_input or len(points) < distinct.sum()
-        self.on_lines = 0 if found.grid is None else len(found.grid.rows)
+        self.on_wires = 0 if found.grid is None else found.grid.wires
+        self.on_lines = 0 if found.grid is None else len(found.grid.rows) - self.on_wires
         self.stations = _stations(cloud, self.rows, points) if options.normals else None
-        self.viewpoint = found.viewpoint
+        self.viewpoint = stated if found.viewpoint is None else found.viewpoint
 
         self.strays = int(found.strays[place].sum())
         kept = ~found.strays[place] | (not options.drop_strays)
@@ -109,7 +116,7 @@ class DenseCloud:
             points[grid.rows] = grid.points
             normals[grid.rows] = in_chunks(grid.normals, np.arange(len(grid.rows)), self.threads)
             count = round(left * len(grid.rows) / (len(grid.rows) + len(found.surface)))
-            for new in _between_lines(grid, normals, count, self.threads):
+            for new in _on_lines(grid, normals, count, self.threads):
                 self._spool(new)
             left -= count
         if len(found.surface):
@@ -181,6 +188,14 @@ def _places(given: np.ndarray, pose: Pose) -> tuple["KDTree", np.ndarray, np.nda
     return tree, rows, (np.cumsum(first == everything, dtype=np.int32) - 1)[first], distinct
 
 
+def _stated_sensor(cloud: Cloud, pose: Pose, points: np.ndarray) -> np.ndarray | None:
+    """Where the cloud's file says that its sensor stood, if `points` can be one view from there."""
+    if cloud.viewpoint is None:
+        return None
+    sensor = pose.enter(np.array(cloud.viewpoint[:3], np.float64))
+    return sensor if is_one_view(points, sensor) else None
+
+
 def _stations(cloud: Cloud, rows: np.ndarray, points: np.ndarray) -> np.ndarray | None:
     """The sensor of each numbered scan, if all show theirs. `points` are those of the cloud's `rows`."""
     scans = cloud.fields.get(SCAN)
@@ -194,8 +209,19 @@ def _stations(cloud: Cloud, rows: np.ndarray, points: np.ndarray) -> np.ndarray 
     return stations
 
 
-def _between_lines(grid: ScanGrid, normals: np.ndarray, count: int, threads: int) -> Iterator[NewPoints]:
-    for points, sources, weights in fill_grid(grid, count, threads):
+def _on_lines(grid: ScanGrid, normals: np.ndarray, count: int, threads: int) -> Iterator[NewPoints]:
+    size = len(grid.rows)
+    if grid.wires:
+        sheets, wires = map(grid.take, np.split(np.arange(size), [size - grid.wires]))
+        along = round(count * grid.wires / size)
+        yield from _with_sources(wires, normals, fill_wires(wires, along))
+        grid, count = sheets, count - along
+    if len(grid.rows):
+        yield from _with_sources(grid, normals, fill_grid(grid, count, threads))
+
+
+def _with_sources(grid: ScanGrid, normals: np.ndarray, parts: Iterator[Filled]) -> Iterator[NewPoints]:
+    for points, sources, weights in parts:
         sources = grid.rows[sources].astype(np.int32)
         around = sum(
             facing(normals[rows], normals[sources[0]]) * weight[:, None]

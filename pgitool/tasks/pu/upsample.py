@@ -190,6 +190,8 @@ class _Batch:
 def _log_findings(file: Path, dense: DenseCloud) -> None:
     if dense.on_lines:
         log.info("Points of %s on scan lines, which are filled between: %s", file, f"{dense.on_lines:,}")
+    if dense.on_wires:
+        log.info("Points of %s on wires, which are filled only along them: %s", file, f"{dense.on_wires:,}")
     if dense.strays and dense.options.drop_strays:
         log_left_out(file, {"strays": dense.strays})
     elif dense.strays:
