@@ -40,7 +40,7 @@ def axes(sources, store="s.zarr", **options):
         ("modelnet40_normal_resampled/tv_stand/tv_stand_0001.txt", None, "y"),
         ("a/tv_stand/tv_stand_0001.txt", "a/modelnet40_shape_names.txt", "y"),
         ("a/tv_stand/tv_stand_0001.txt", None, "z"),
-        ("a/02691156/points/1f.pts", "a/synsetoffset2category.txt", "y"),
+        ("a/02691156/points/1f.npy", "a/synsetoffset2category.txt", "y"),
         ("a/02691156/1f.txt", "a/synsetoffset2category.txt", "y"),
         ("a/20240131/1f.txt", None, "z"),
         ("a/02691156/1f/models/model_normalized.obj", None, "y"),

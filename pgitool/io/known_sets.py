@@ -29,7 +29,7 @@ _SIGNS = [
         (_MODELNET_RESAMPLED, r"(\w+)/\1_\d{4}\.txt", "modelnet40_shape_names.txt"),
         (KnownSet("ScanObjectNN", "y"), r"(?:training|test)_objectdataset\w*\.h5", None),
         (KnownSet("ShapeNetCore", "y"), r"models/model_normalized\.obj", None),
-        (_SHAPENET_PART, r"\d{8}/(?:points/)?[^/]+\.(?:pts|txt)", "synsetoffset2category.txt"),
+        (_SHAPENET_PART, r"\d{8}/(?:points/)?[^/]+", "synsetoffset2category.txt"),
         (_SHAPENET_PART, r"ply_data_(?:train|val|test)\d+\.h5", "all_object_categories.txt"),
     )
 ]
