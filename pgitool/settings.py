@@ -65,10 +65,11 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Scenes:
-    """How every file of a store was cut into blocks. Lengths are in the files' own unit."""
+    """How every file of a store was cut into blocks. Lengths are in `unit`, or else in the files' own."""
 
     spacing: float  # the side of the voxels, of which each keeps one point
     scale: float  # the length that is 1 in every block
+    unit: float | None = None  # in metres, if its files declared one
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 import shutil
+import struct
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from pgitool.geometry import blocks
 from pgitool.geometry.context import describe_context
 from pgitool.geometry.shapes import Cloud, Labels, Mesh
 from pgitool.io.read import read_shape
+from pgitool.io.units import FOOT, SURVEY_FOOT, declared_units
 from pgitool.store.format import CONTEXT_WIDTH
 from pgitool.store.store import Store
 from pgitool.store.table import Table
@@ -237,6 +239,89 @@ def test_predict_adds_labels_to_a_copy_and_changes_nothing_else(trained, suffix)
         labels = after.fields["label"]
     assert np.mean(labels == np.array([2, 3, 6])[cloud.labels.values]) > 0.96
     assert np.array_equal(np.loadtxt(result.labels), labels)
+
+
+def geo_keys(*keys):
+    return {34735: b"".join(struct.pack("<4H", *key) for key in [(1, 1, 0, len(keys)), *keys])}
+
+
+def wkt(horizontal, vertical):
+    plane = f'PROJCS["a (ft)",GEOGCS["b",UNIT["degree",0.0174]],UNIT["c",{horizontal}],AXIS["X",EAST]]'
+    return {2112: f'COMPD_CS["d",{plane},VERT_CS["e",VERT_DATUM["f",2005],UNIT["g",{vertical}]]]'.encode()}
+
+
+def write_las(path, cloud, units=(1, 1), records=None):
+    """A cloud in metres, in other horizontal and vertical `units`, which it declares by default."""
+    las = laspy.create(point_format=7)
+    points = cloud.points / np.repeat(units, [2, 1])
+    las.header.offsets, las.header.scales = points.min(axis=0), np.full(3, 1e-5)
+    las.x, las.y, las.z = points.T
+    las.red, las.green, las.blue = cloud.colors.T.astype(np.uint16) * 257
+    las.intensity, las.classification = cloud.intensity, np.array([2, 3, 6])[cloud.labels.values]
+    for number, data in (wkt(*units) if records is None else records).items():
+        las.vlrs.append(laspy.VLR("LASF_Projection", number, record_data=data))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    las.write(path)
+    return path
+
+
+WKT_2 = (
+    b'PROJCRS["a",BASEGEOGCRS["b",DATUM["c",ELLIPSOID["d",6378137,298.3,LENGTHUNIT["metre",1]]]],'
+    b'CS[Cartesian,2],AXIS["(X)",east,ORDER[1],LENGTHUNIT["foot",0.3048]],'
+    b'CONVERSION["e",PARAMETER["False easting",0,LENGTHUNIT["metre",1]]]]'
+)
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        (wkt(1, FOOT), (1, FOOT)),
+        ({2112: WKT_2}, (FOOT, FOOT)),
+        (geo_keys((3076, 0, 1, 9003), (4099, 0, 1, 9001)), (SURVEY_FOOT, 1)),
+        (geo_keys((3076, 0, 1, 32767), (3077, 34736, 1, 0)) | {34736: struct.pack("<d", 0.5)}, (0.5, 0.5)),
+        (geo_keys((3072, 0, 1, 2263)), None),
+        ({2112: b'GEOGCS["a",UNIT["degree",0.0174]]'}, None),
+        ({2112: b']]PROJCS["a",UNIT["b",', 34735: b"\xff" * 13}, None),
+        (wkt("nan", 0), None),
+    ],
+)
+def test_a_las_file_declares_its_units(records, expected):
+    assert declared_units(read_shape(write_las("a.las", town(0, 400), records=records))) == expected
+
+
+def test_a_store_and_its_run_convert_the_units_that_files_declare(caplog):
+    for seed, units in enumerate([(1, 1), (FOOT, FOOT), (1, FOOT)]):
+        write_las(f"towns/train/{seed}.las", town(0), units)
+    assert sample(parts="classification").scenes["unit"] == 1
+    rows = Store("s.zarr").read(["name", "center", "xyz"])
+    centres = [rows["center"][rows["name"] == f"train/{seed}.las"].mean(axis=0) for seed in range(3)]
+    assert np.ptp(centres, axis=0).max() < 0.5 and np.abs(rows["xyz"]).max() < 1.5
+    pgitool.encode("s.zarr")
+    model = pgitool.load(pgitool.train_seg("s.zarr", epochs=2, workers=1, device="cpu"))
+    caplog.clear()
+    # A power of two, since rounding would move points across the borders of voxels and blocks.
+    metres, quarters = (model.predict(write_las("new.las", town(5), (unit, unit))) for unit in (1, 0.25))
+    assert np.array_equal(metres.confidence, quarters.confidence) and "WARNING" not in caplog.text
+
+
+def test_a_run_without_a_unit_goes_by_the_spacing_of_points(trained, command):
+    def labelled(name, units, *options, **records):
+        file = write_las(f"new/{name}.las", town(5), units, **records)
+        said = command("predict", "seg", file, "--run", trained[1], *options).stderr
+        assert np.array_equal(laspy.read(f"parts/{name}_parts.las").xyz, laspy.read(file).xyz)
+        return np.loadtxt(f"parts/{name}.seg"), said
+
+    expected, said = labelled("metres", (1, 1))
+    assert "unit" not in said
+    for name, units in ("feet", (FOOT, FOOT)), ("heights", (1, FOOT)):
+        found, said = labelled(name, units)
+        assert np.mean(found == expected) > 0.995 and "suggests metres" in said
+    assert "suggests the same" in labelled("own", (1, 1), records=wkt(FOOT, FOOT))[1]
+    assert "silent.las is sparser" in labelled("silent", (FOOT, FOOT), records={})[1]
+    assert "denser" in labelled("small", (1 / FOOT, 1 / FOOT), records={})[1]
+    found, said = labelled("silent", (FOOT, FOOT), "--rescale", FOOT, "--overwrite", records={})
+    assert np.mean(found == expected) > 0.995 and "unit" not in said
+    assert "above 0" in command("predict", "seg", "new", "--rescale", 0, code=1).stderr
 
 
 class WithExtras(torch.nn.Module):

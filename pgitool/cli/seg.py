@@ -98,6 +98,12 @@ def eval_seg(store: str | None, metrics: list[str], as_json: bool, **rest: Any) 
 )
 @click.option("--overwrite", is_flag=True, help="Replace results that exist.")
 @options.up
+@click.option(
+    "--rescale",
+    type=float,
+    metavar="FACTOR",
+    help="From the scenes' unit to the run's.  [default: as declared]",
+)
 @options.computing
 def predict_seg(files: tuple[Path, ...], as_json: bool, **rest: Any) -> None:
     """Label every face or point of meshes or clouds; write a labelled copy and a label file for each.

@@ -59,7 +59,11 @@ def voxel_size(points: np.ndarray, labels: np.ndarray | None, count: int) -> flo
 
 def block_radius(points: np.ndarray, spacing: float, count: int) -> float:
     """One that holds most of the scene's blocks of `count` points."""
-    return 1.25 * float(np.quantile(reach(thinned(points, spacing), count), 0.8))
+    return thinned_block_radius(thinned(points, spacing), count)
+
+
+def thinned_block_radius(points: np.ndarray, count: int) -> float:
+    return 1.25 * float(np.quantile(reach(points, count), 0.8))
 
 
 def thinned(points: np.ndarray, spacing: float) -> np.ndarray:

@@ -28,6 +28,7 @@ class Query(NamedTuple):
     center: np.ndarray  # [3] float64, of that sphere in source coordinates
     scale: float  # its radius
     up: str
+    name: str | None = None  # for messages
 
     @property
     def points(self) -> np.ndarray:
@@ -45,7 +46,7 @@ def prepare_query(
     )
     if name is not None:
         log_left_out(name, (shape.dropped if isinstance(shape, Cloud) else {}) | {"stray": sample.strays})
-    return _framed(shape, sample, up)
+    return _framed(shape, sample, up)._replace(name=name)
 
 
 def redraw(query: Query, sampling: Sampling, draw: int, surface: Surface | None = None) -> Query:

@@ -27,6 +27,7 @@ from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
 from pgitool.io.parts import LabelFile, read_labels_of, sampled_labels
 from pgitool.io.problems import blaming
 from pgitool.io.read import load_shape, materials_checksum, reader_revision
+from pgitool.io.units import in_unit
 from pgitool.pipeline.plan import Wanted, storable
 from pgitool.settings import Sampling, Scenes
 from pgitool.store.format import NONE, Rows, Status
@@ -144,7 +145,7 @@ class SceneFile(ShapeFile):
     ) -> None:
         super().__init__(path, item, label_file, want.options, want.up)
         with blaming(path):
-            self.scene = scene_of(self.shape, self.labels, want.up, scenes.spacing, sampling.points)
+            self.scene = scene_of(self.shape, self.labels, want.up, scenes, sampling.points)
             self.starts, self.scale = [0, *accumulate(self.scene.sizes)], scenes.scale
             if self.starts[-1] != want.blocks:
                 raise ShapeError("changed while it was sampled", "run this again")
@@ -164,8 +165,9 @@ class SceneFile(ShapeFile):
         return row | {"context": blocks.context[members]}
 
 
-def scene_of(shape: Shape, labels: Labels | None, up: int, spacing: float, points: int) -> Scene:
-    """Its cloud has `labels`. A mesh is first covered with points."""
+def scene_of(shape: Shape, labels: Labels | None, up: int, scenes: Scenes, points: int) -> Scene:
+    """Its cloud has `labels`, and is in the unit of `scenes`. A mesh is first covered with points."""
+    shape, spacing = in_unit(shape, scenes.unit, up), scenes.spacing
     if isinstance(shape, Cloud):
         return Scene(replace(shape, labels=labels), up, spacing, points)
     surface = Surface(shape)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import islice
-from typing import Any
+from statistics import mode
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from pgitool.geometry.shapes import Cloud, Mesh
 from pgitool.geometry.surface import Surface
 from pgitool.io.parts import find_label_file, read_labels_of
 from pgitool.io.read import read_shape
+from pgitool.io.units import Units, declared_units, unit_name
 from pgitool.pipeline.missing import hash_of
 from pgitool.pipeline.plan import Item, Source, storable
 from pgitool.pipeline.rows import reading_key, scene_of
 from pgitool.pipeline.sources.folders import Entry
 from pgitool.report import Progress, log
-from pgitool.settings import Scenes
 from pgitool.store.format import Status
 from pgitool.store.location import Location, places
 from pgitool.store.store import Store
@@ -32,13 +32,21 @@ BLURRED_IF_SPREAD_OUT = 0.04
 MESH_SUFFIXES = (".off", ".stl", ".3mf", ".dae", ".step", ".stp")  # not worth opening
 MESH_POINTS = 1 << 18  # that stand for a mesh while its scale is chosen
 
-Probe = tuple[np.ndarray, np.ndarray | None, int]  # points, their labels and their up axis
+
+class Probe(NamedTuple):
+    points: np.ndarray
+    labels: np.ndarray | None
+    up: int
+    units: Units | None = None
+
+    def in_unit(self, unit: float) -> "Probe":
+        return self._replace(points=self.points * self.units.factors(unit, self.up)) if self.units else self
 
 
 def choose_scenes(
     store: Location, header: dict[str, Any], sources: list[Source], blocks: str, spacing: float | None
 ) -> dict[str, Any]:
-    """The key `scenes` for the store's `header`, if it is to cut its files from now on.
+    """The keys `scenes` and `unit` for the store's `header`, if it is to cut its files from now on.
 
     A store of whole shapes changes over only while it has nothing to learn from, as without --parts.
     """
@@ -73,15 +81,22 @@ def choose_scenes(
             )
             return {}
         log.info("Cutting files into blocks, since %s; --blocks no keeps them whole", cost)
-    spacing = spacing or _rounded(np.quantile([voxel_size(*probe[:2], points) for probe in probes], 0.25))
-    radius = max(block_radius(probe[0], spacing, points) for probe in probes)
-    return {"scenes": asdict(Scenes(spacing, _rounded(max(radius, spacing))))}
+    chosen: dict[str, Any] = {}
+    if declared := [probe.units.horizontal for probe in probes if probe.units]:
+        chosen["unit"] = unit = mode(declared)
+        probes = [probe.in_unit(unit) for probe in probes]
+        log.info("Lengths are in %s; files that declare another unit are converted", unit_name(unit))
+    spacing = spacing or _rounded(
+        np.quantile([voxel_size(probe.points, probe.labels, points) for probe in probes], 0.25)
+    )
+    radius = max(block_radius(probe.points, spacing, points) for probe in probes)
+    return chosen | {"scenes": {"spacing": spacing, "scale": _rounded(max(radius, spacing))}}
 
 
 def count_blocks(store: Store, sources: list[Source], workers: int, progress: Progress) -> list[int]:
     """For each entry of the sources. Only new and changed files are read; one that fails keeps its rows."""
     assert store.scenes is not None
-    spacing, by_content, by_name = store.scenes.spacing, {}, {}
+    scenes, by_content, by_name = store.scenes, {}, {}
     for shard in store.shapes.shards:
         with suppress(StoreError):
             rows = store.shapes.read_shard(
@@ -100,7 +115,7 @@ def count_blocks(store: Store, sources: list[Source], workers: int, progress: Pr
             return known
         try:
             shape = read_shape(path, entry.item, source.options)
-            return sum(scene_of(shape, None, up, spacing, store.sampling.points).sizes)
+            return sum(scene_of(shape, None, up, scenes, store.sampling.points).sizes)
         except ShapeError:
             return by_name.get((storable(entry.name), entry.item)) or 1
 
@@ -116,8 +131,10 @@ def _blurred(sources: list[Source], points: int) -> tuple[list[Probe], float]:
     """If most of a few files are scenes, those; and the median `blur` of all."""
     scenes, losses, least = [], list[float](), max(LARGER * points, FEWEST_POINTS)
     for probe in islice(_probes(sources, least), PROBES):
-        losses.append(blur(probe[0], probe[1], points) if probe and probe[1] is not None else 0.0)
-        if probe and losses[-1] > (BLURRED_IF_SPREAD_OUT if is_spread_out(probe[0], probe[2]) else BLURRED):
+        losses.append(blur(probe.points, probe.labels, points) if probe and probe.labels is not None else 0.0)
+        if probe and losses[-1] > (
+            BLURRED_IF_SPREAD_OUT if is_spread_out(probe.points, probe.up) else BLURRED
+        ):
             scenes.append(probe)
         if 2 * (len(losses) - len(scenes)) > PROBES:
             break
@@ -141,10 +158,11 @@ def _probe(source: Source, entry: Entry, least: int | None) -> Probe | None:
     if least and not (isinstance(shape, Cloud) and len(shape.points) >= least):
         return None
     if isinstance(shape, Mesh):
-        return Surface(shape).scatter(MESH_POINTS, np.random.default_rng(0), True)[0], None, up
+        return Probe(Surface(shape).scatter(MESH_POINTS, np.random.default_rng(0), True)[0], None, up)
     if (labels := read_labels_of(shape, find_label_file(path, options))) is None:
-        return shape.points, None, up
-    return shape.points, labels.values if shape.listed is None else labels.values[shape.listed.rows], up
+        return Probe(shape.points, None, up, declared_units(shape))
+    values = labels.values if shape.listed is None else labels.values[shape.listed.rows]
+    return Probe(shape.points, values, up, declared_units(shape))
 
 
 def _some(items: list[Item]) -> list[Item]:

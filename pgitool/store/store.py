@@ -47,7 +47,9 @@ class Store:
         fix = f"make the store with `pgitool sample SOURCE {self.quoted} --overwrite`"
         self.header = read_header(self.path, fix)
         self.sampling = Sampling(**self.header["sampling"])
-        self.scenes = Scenes(**self.header["scenes"]) if "scenes" in self.header else None
+        self.scenes = (
+            Scenes(**self.header["scenes"], unit=self.header.get("unit")) if "scenes" in self.header else None
+        )
         self.classes: list[str] = self.header["classes"]
         self.encodings: list[str] = self.header["encodings"]  # of images, the one encoded last at the end
         self.embeddings: list[str] = self.header["embeddings"]  # of vectors

@@ -1,5 +1,6 @@
 """`pgitool predict seg`."""
 
+import math
 import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from pgitool.files import Files, as_paths
 from pgitool.geometry.shapes import Cloud, Labels, Mesh, Shape
 from pgitool.io.files import file_bytes, without_gz
 from pgitool.io.read import content_hash
+from pgitool.io.units import rescaled
 from pgitool.models.registry import ModelLike
 from pgitool.report import Progress, silent
 from pgitool.tasks.prediction import Named, shapes_in
@@ -47,6 +49,7 @@ def predict_seg(
     output: str | os.PathLike[str] = "parts",
     category: str | None = None,
     up: str | None = None,
+    rescale: float | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     device: str | None = None,
@@ -55,8 +58,11 @@ def predict_seg(
     """Label every face or point of each file, and write a labelled copy and a label file into `output`.
 
     Without `category`, a file's is that of the nearest folder named for one. A bad file stops nothing,
-    and files that an earlier call finished are not made again.
+    and files that an earlier call finished are not made again. `rescale` takes the coordinates of scenes to
+    the run's unit of length, whatever unit they declare; the copies keep their own.
     """
+    if rescale is not None and not 0 < rescale < math.inf:
+        raise PgiError("--rescale is a factor above 0", "give 0.3048 for files in feet and a run in metres")
     segmenter = Segmenter(run, model, device)
     given = None if category is None else segmenter.require_category(category)
     paths = as_paths(files)
@@ -69,7 +75,7 @@ def predict_seg(
             try:
                 if uses[stem.lower()] > 1:
                     raise ShapeError(f"another file would also be written as {stem}", "label them apart")
-                results.append(_segment(segmenter, shape, given, up, folder, stem))
+                results.append(_segment(segmenter, shape, given, up, rescale, folder, stem))
             except PgiError as error:
                 results.append(Segmented(str(shape.path), error=str(error.at(shape.path))))
             advance(1)
@@ -82,10 +88,19 @@ def _stem(shape: Named) -> str:
 
 
 def _segment(
-    segmenter: Segmenter, shape: Named, category: str | None, up: str | None, folder: OutputFolder, stem: str
+    segmenter: Segmenter,
+    shape: Named,
+    category: str | None,
+    up: str | None,
+    rescale: float | None,
+    folder: OutputFolder,
+    stem: str,
 ) -> Segmented:
     content, category = content_hash(shape.path, shape.item), category or _category(shape, segmenter)
-    names, recipe = segmenter.parts[category], recipe_of(content, segmenter.weights.hash, category, up)
+    names, recipe = (
+        segmenter.parts[category],
+        recipe_of(content, segmenter.weights.hash, category, up, rescale),
+    )
     suffix = PurePosixPath(without_gz(shape.name)).suffix.lower()
     scene = segmenter.settings.scenes is not None
     copy = f"{stem}_parts{suffix if suffix in (WRITERS if scene else KEPT_FORMATS) else '.ply'}"
@@ -93,7 +108,8 @@ def _segment(
     has_copy, sizes = (folder.finished(name, recipe) for name in (copy, listed))
     if has_copy is None or sizes is None:
         query = segmenter.query(shape, up)
-        found = segmenter.label(query, category)
+        seen = query._replace(shape=rescaled(query.shape, rescale)) if scene and rescale else query
+        found = segmenter.label(seen, category)
         labels = Labels(found.labels, names)
         sizes = {"parts": np.bincount(labels.values + 1, minlength=len(names) + 1)[1:].tolist()}
         if has_copy is None:

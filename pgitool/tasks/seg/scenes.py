@@ -13,32 +13,35 @@ from pgitool.geometry.colors import mean_intensity
 from pgitool.geometry.frames import upright
 from pgitool.geometry.neighbours import nearest
 from pgitool.geometry.sampling import sample_at
-from pgitool.geometry.shapes import Mesh, Shape
+from pgitool.geometry.shapes import Mesh
+from pgitool.pipeline.query import Query
 from pgitool.pipeline.rows import scene_of
-from pgitool.report import log
+from pgitool.settings import AXES
 from pgitool.tasks.seg.data import SegSettings
 from pgitool.tasks.seg.extras import sampled_extras
+from pgitool.tasks.seg.units import in_run_unit, warn_of_spacing
 from pgitool.threads import prefetch
 
 BATCH_POINTS = 1 << 13  # so few stay in a CPU's cache
 GPU_BATCH_POINTS = 1 << 17
 MARGIN_WEIGHT = 0.4  # of a block's say on the points outside its core
 MOST_DRAWS, DRAWN_BLOCKS = 4, 256  # a small scene is cut along several headings, up to so many blocks in all
-USUAL_RADII = (0.08, 4.0)  # of blocks, in the store's scale
 
 Chances = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From [B, P, 6] upright points and normals, and their extras, to [B, P, parts] probabilities."""
 
 
 def label_scene(
-    shape: Shape, up: int, settings: SegSettings, chances: Chances, parts: int, on_cpu: bool
+    query: Query, settings: SegSettings, chances: Chances, parts: int, on_cpu: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """A part and its probability for each point, or each triangle. It uses as many threads as torch may."""
     assert settings.scenes is not None
     scale, sampling, threads = settings.scenes.scale, settings.sampling, torch.get_num_threads()
-    scene = scene_of(shape, None, up, settings.scenes.spacing, sampling.points)
+    shape, up = in_run_unit(query, settings.scenes, sampling.points), AXES.index(query.up)
+    scene = scene_of(shape, None, up, settings.scenes, sampling.points)
+    warn_of_spacing(query, scene, settings.scenes)
     cloud, step = scene.cloud, max((BATCH_POINTS if on_cpu else GPU_BATCH_POINTS) // sampling.points, 1)
-    level, radii = mean_intensity(cloud), []
+    level = mean_intensity(cloud)
 
     def vote(blocks: Blocks, first: int) -> np.ndarray:
         clouds, extras = [], []
@@ -46,7 +49,6 @@ def label_scene(
             sample = sample_at(cloud, blocks.rows[members], len(members))
             clouds.append(upright(centred(sample.points, scale)[0], sample.normals, up))
             extras.append(sampled_extras(cloud, sample, level, settings.extras, blocks.context[members]))
-        radii.append(np.abs(clouds[0][:, :3]).max())
         weights = np.where(blocks.is_core[first : first + step, :, None], 1, np.float32(MARGIN_WEIGHT))
         return chances(np.stack(clouds), np.stack(extras)) * weights
 
@@ -64,10 +66,6 @@ def label_scene(
                 for members, votes in zip(blocks.members, chain.from_iterable(batches), strict=True):
                     totals[members] += votes
             labels[rows], confidence[rows] = totals.argmax(axis=1), totals.max(axis=1) / totals.sum(axis=1)
-    if not USUAL_RADII[0] < np.median(radii) < USUAL_RADII[1]:
-        log.warning(
-            "This is far smaller or sparser than the run's scenes; check that it is in their unit of length"
-        )
     rows = scene.stand_ins
     if isinstance(shape, Mesh):
         rows = rows[nearest(cloud.points, shape.vertices[shape.faces].mean(axis=1))[1][:, 0]]

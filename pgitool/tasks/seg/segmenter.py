@@ -17,7 +17,7 @@ from pgitool.geometry.surface import Surface
 from pgitool.geometry.validate import ShapeLike, as_cloud
 from pgitool.io.options import ReadOptions
 from pgitool.pipeline.query import Query, redraw
-from pgitool.settings import AXES, Sampling
+from pgitool.settings import Sampling
 from pgitool.tasks.prediction import Predictor
 from pgitool.tasks.seg.data import Parts, SegSettings, face_outward
 from pgitool.tasks.seg.extras import UNIT, sampled_extras
@@ -89,9 +89,7 @@ class Segmenter(Predictor[SegSettings]):
         """A part and its probability for each point, or each triangle of a mesh with its `graph`."""
         if self.settings.scenes:
             vote, on_cpu = partial(self.chances, category=category), self.device.type == "cpu"
-            return label_scene(
-                query.shape, AXES.index(query.up), self.settings, vote, len(self.parts[category]), on_cpu
-            )
+            return label_scene(query, self.settings, vote, len(self.parts[category]), on_cpu)
         shape, sampling, queries = query.shape, self.settings.sampling, [query]
         if isinstance(shape, Mesh) or len(shape.points) - query.sample.strays > sampling.points:
             queries += [

@@ -1,0 +1,80 @@
+"""Bringing a new scene into a run's unit of length, and noticing when it seems to be in another."""
+
+import math
+
+import numpy as np
+
+from pgitool.geometry.blocks import Scene, thin
+from pgitool.geometry.scale import thinned_block_radius
+from pgitool.geometry.shapes import Cloud, Shape
+from pgitool.io.units import declared_units, in_unit, unit_name
+from pgitool.pipeline.query import Query
+from pgitool.report import log
+from pgitool.settings import AXES, Scenes
+
+# Of a scene's block radius over the run's `scale`, which is that of its sparsest scenes. ISPRS's tiles have
+# 0.45 to 1.05; 1.44 or more if their lengths are in feet, and 0.33 or less if the run's are.
+LOWEST, USUAL, HIGHEST = 0.35, 0.7, 1.35
+LOWEST_OF_MESH = 0.1  # a mesh is covered as densely as the voxels allow, whatever its unit
+# Voxels keep blocks from shrinking as far as the points do, so the limit is higher if they merge many.
+LOWEST_IF_THINNED, THINNED = 0.5, 2 / 3
+MEASURED_POINTS, FEWEST_NEIGHBOURS = 1 << 18, 32
+
+
+def in_run_unit(query: Query, scenes: Scenes, points: int) -> Shape:
+    """A run that knows no unit is in metres or in the file's own, whichever gives the likelier spacing."""
+    shape, up, name = query.shape, AXES.index(query.up), query.name or "A scene"
+    converted = in_unit(shape, scenes.unit or 1.0, up)
+    if converted is shape:
+        return shape
+    units = declared_units(shape)
+    if scenes.unit:
+        log.info("%s is in %s, and is converted to the run's %s", name, units, unit_name(scenes.unit))
+        return converted
+
+    def misfit(cloud: Shape) -> float:
+        assert isinstance(cloud, Cloud)
+        radius = _block_radius(cloud.points, thin(cloud.points, scenes.spacing), points)
+        return abs(math.log(max(radius, scenes.spacing) / scenes.scale / USUAL))
+
+    assert units is not None
+    if units.horizontal == 1 or misfit(converted) < misfit(shape):
+        guess, otherwise, shape = "metres", 1.0, converted
+    else:
+        guess, otherwise = "the same", units.horizontal
+    log.warning(
+        "%s is in %s, and the run records no unit. Its points' spacing suggests %s, so that is taken; "
+        "if that is wrong, give --rescale %.6g",
+        name,
+        units,
+        guess,
+        otherwise,
+    )
+    return shape
+
+
+def warn_of_spacing(query: Query, scene: Scene, scenes: Scenes) -> None:
+    ratio = _block_radius(scene.cloud.points, scene.stand_ins, scene.points) / scenes.scale
+    kept = sum(len(rows) for rows, _ in scene.regions) / len(scene.cloud.points)
+    lowest = LOWEST_IF_THINNED if kept < THINNED else LOWEST
+    if (lowest if isinstance(query.shape, Cloud) else LOWEST_OF_MESH) <= ratio <= HIGHEST:
+        return
+    advice = "check its unit of length: --rescale 0.3048 takes feet to metres, and 3.2808 metres to feet"
+    if scenes.unit and declared_units(query.shape):
+        advice = "its labels may be worse"
+    log.warning(
+        "%s is %s than the run's scenes, with blocks %.2g times as wide as their widest; %s",
+        query.name or "A scene",
+        "sparser" if ratio > HIGHEST else "denser or smaller",
+        ratio,
+        advice,
+    )
+
+
+def _block_radius(points: np.ndarray, stand_ins: np.ndarray, count: int) -> float:
+    """A large scene is measured on a random share of its voxels, of which a block holds the same share."""
+    rows = np.flatnonzero(stand_ins == np.arange(len(points)))
+    step = max(min(len(rows) // MEASURED_POINTS, count // FEWEST_NEIGHBOURS), 1)
+    if step > 1:
+        rows = rows[np.random.default_rng(0).integers(step, size=len(rows)) == 0]
+    return thinned_block_radius(points[rows], count // step)
