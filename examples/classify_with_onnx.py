@@ -19,5 +19,6 @@ sampling, encoding = about["sampling"], about["encoding"]
 sample = pgitool.sample_mesh(file, points=sampling["points"], method=sampling["method"])
 up = about["up"] or ("y" if file.lower().endswith((".glb", ".gltf")) else "z")
 pgi = pgitool.encode_points(sample, encoding["mode"], resolution=encoding["resolution"], up=up)
-logits = session.run(["logits"], {"image": pgi.planes[None]})[0][0]
+inputs = {"image": pgi.planes[None], **pgitool.onnx_cues(file, about)}
+logits = session.run(["logits"], inputs)[0][0]
 print(about["classes"][logits.argmax()])

@@ -39,6 +39,7 @@ from .tasks.pu.upsample import upsample_cloud as upsample_cloud
 from .tasks.seg.evaluate import eval_seg as eval_seg
 from .tasks.seg.predict import predict_seg as predict_seg
 from .tasks.seg.train import train_seg as train_seg
+from .tools.export.cues import onnx_cues as onnx_cues
 from .tools.export.export import export as export
 from .tools.export.onnx import export_onnx as export_onnx
 from .tools.info import info as info

@@ -4,12 +4,12 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,14 +18,13 @@ from torch import Tensor, nn
 from pgitool.errors import PgiError
 from pgitool.files import write_whole
 from pgitool.geometry.layout import grid_layout, smallest_side
-from pgitool.models.cls.calibrated import Calibrated
-from pgitool.models.registry import ModelLike, describe_failure
+from pgitool.models.cls.exemplars import Exemplars
+from pgitool.models.registry import ModelLike, describe_failure, factory_name
 from pgitool.report import log
-from pgitool.tasks.cls.cues import CUES
 from pgitool.tasks.cls.predict import Classifier
-from pgitool.tasks.seg.extras import width_of
+from pgitool.tasks.seg.extras import UNIT
 from pgitool.tasks.seg.segmenter import Segmenter
-from pgitool.training.runs import task_of
+from pgitool.training.runs import runs_of, task_of
 from pgitool.training.trained import RunLike
 
 OPSET = 18
@@ -33,21 +32,31 @@ TOLERANCE = 1e-3  # between the probabilities of torch and of onnxruntime
 AGREEING = 0.99  # share of them that must be within it; a pixel's nearest neighbour may be a tie
 
 
+class Extra(NamedTuple):
+    input: str
+    planes: int
+    largest: float  # of its usual values
+
+
+EXTRAS = {"color": Extra("colors", 3, 255), "intensity": Extra("intensity", 1, 3)}  # of a segmenter
+
+
 class OnImages(nn.Module):
     """A network of points, given images: each pixel is a point."""
 
-    def __init__(self, network: nn.Module, segments: bool, extras: int = 0) -> None:
+    def __init__(self, network: nn.Module, segments: bool, extras: Sequence[str] = ()) -> None:
         super().__init__()
         self.network, self.segments, self.extras = network, segments, extras
 
-    def forward(self, image: Tensor, normals: Tensor, category: Tensor | None = None) -> Tensor:
+    def forward(
+        self, image: Tensor, normals: Tensor, category: Tensor | None = None, **given: Tensor
+    ) -> Tensor:
         batch, _, side, _ = image.shape
-        points = torch.cat([image, normals], dim=1).flatten(2)[..., None]
+        extras = [_extra_channels(name, given[EXTRAS[name].input]) for name in self.extras]
+        points = torch.cat([image, normals, *extras], dim=1).flatten(2)[..., None]
         counts = torch.full((batch,), side * side)
         if not self.segments:
             return self.network(points, counts)
-        if self.extras:  # as for a file without colours or intensity
-            points = nn.functional.pad(points, [0, 0, 0, 0, 0, self.extras])
         index = torch.arange(side * side).view(side, side).expand(batch, -1, -1)
         logits = self.network(
             points, counts, index, torch.zeros_like(counts) if category is None else category
@@ -55,15 +64,26 @@ class OnImages(nn.Module):
         return logits.transpose(1, 2).unflatten(2, (side, side))
 
 
-class WithSize(nn.Module):
-    """A classifier with named inputs, of which `size` is there only for a run that uses it."""
+def _extra_channels(name: str, planes: Tensor) -> Tensor:
+    """What `sampled_extras` makes of colours, or of intensity over its mean. NaN stands for none."""
+    known = ~planes[:, :1].isnan()
+    values = planes / 64 - 2 if name == "color" else 2 * (2 * planes).asinh() - 2.5
+    values = torch.where(known, (UNIT * values).round().clamp(-127, 127) / UNIT, 0.0)
+    return torch.cat([values, known.float()], dim=1)
 
-    def __init__(self, network: Calibrated) -> None:
+
+class Exported(nn.Module):
+    """`network` on inputs with these `names`. Those in `cues` add the evidence of a classifier's cues."""
+
+    def __init__(self, network: Any, names: Sequence[str], calibrated: Any, cues: Mapping[str, str]) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.names, self.calibrated, self.cues = network, names, calibrated, cues
 
-    def forward(self, encoded: Tensor, size: Tensor | None = None) -> Tensor:
-        return self.network.with_cues(self.network(encoded), {} if size is None else {"size": size})
+    def forward(self, *values: Tensor) -> Tensor:
+        given = dict(zip(self.names, values, strict=True))
+        cues = {cue: given.pop(name) for name, cue in self.cues.items()}
+        logits = self.network(given.pop(self.names[0]), **given)
+        return self.calibrated.with_cues(logits, cues) if cues else logits
 
 
 def export_onnx(
@@ -76,7 +96,7 @@ def export_onnx(
     except ImportError as error:
         fix = "run `pip install onnx onnxscript onnxruntime`"
         raise PgiError(f"exporting to ONNX needs {error.name}", fix) from error
-    file, task = Path(output), "cls" if run is None else task_of(run)
+    file, task = Path(output), _default_task(model) if run is None else task_of(run)
     if task not in ("cls", "seg"):
         raise PgiError(f"{run} is a run of `train {task}`", "only classifiers and segmenters are exported")
     if file.is_dir():
@@ -85,12 +105,11 @@ def export_onnx(
         raise PgiError(f"{file} exists", "add --overwrite, or choose another --output")
     trained = Segmenter(run, model, "cpu") if task == "seg" else Classifier(run, model, "cpu")
     network, examples = _graph(trained)
-    if isinstance(network, Calibrated):
-        if "size" in network.cues:
-            examples["size"] = network.radii.mean().expand(3, CUES["size"].width).clone()
-        network = WithSize(network).eval()
-    if isinstance(trained, Classifier) and (left := [c for c in trained.network.cues if c not in examples]):
-        log.warning("The run also uses %s, which the exported network does without", " and ".join(left))
+    cues = _cue_inputs(trained)
+    examples |= {name: _cue_examples(trained.network.cues[cue]) for name, cue in cues.items()}
+    network = Exported(network, list(examples), trained.network, cues).eval()
+    if further := [name for name in examples if name in {*cues, *(extra.input for extra in EXTRAS.values())}]:
+        log.info("The run uses more than shape, so the file has further inputs: %s", ", ".join(further))
     proto = _converted(network, {name: values[:2].clone() for name, values in examples.items()})
     for key, value in _metadata(trained).items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
@@ -107,6 +126,29 @@ def export_onnx(
             raise PgiError(problem, "check that it draws no random numbers in evaluation mode")
     write_whole(file, data)
     return file
+
+
+def _default_task(model: ModelLike) -> str:
+    """The task with a finished run, if possible one of `model`. A classifier comes before a segmenter."""
+    runs = [run for task in ("cls", "seg") for run in runs_of(task, None) if run.finished]
+    if not runs:
+        fix = "run `pgitool train cls` or `pgitool train seg`, or name one with --run"
+        raise PgiError("runs/ has no finished classifier or segmenter", fix)
+    named = [run for run in runs if factory_name(str(run.settings.get("model"))) == factory_name(model)]
+    return (named or runs)[0].task
+
+
+def _cue_inputs(trained: Classifier | Segmenter) -> dict[str, str]:
+    """A classifier's cues by their inputs' names. `normals` is taken: some networks read those planes."""
+    cues = trained.network.cues if isinstance(trained, Classifier) else ()
+    return {"normal_angles" if cue == "normals" else cue: cue for cue in cues}
+
+
+def _cue_examples(cue: Exemplars) -> Tensor:
+    """Those of two training shapes, with a shape that lacks the cue between them."""
+    features = (cue.points[[0, 0, -1]].double() @ cue.whitening.double().inverse()).float()
+    features[1] = torch.nan
+    return features
 
 
 def _graph(trained: Classifier | Segmenter) -> tuple[nn.Module, dict[str, Tensor]]:
@@ -130,7 +172,10 @@ def _graph(trained: Classifier | Segmenter) -> tuple[nn.Module, dict[str, Tensor
     examples["normals"] = normals.contiguous()
     if isinstance(trained, Segmenter) and len(trained.parts) > 1:
         examples["category"] = torch.arange(3) % len(trained.parts)
-    extras = width_of(getattr(settings, "extras", ()))
+    extras = getattr(settings, "extras", ())
+    for name, planes, largest in map(EXTRAS.__getitem__, extras):
+        examples[name] = torch.tensor(rng.uniform(0, largest, (3, planes, side, side)).astype("f"))
+        examples[name][1] = torch.nan
     return OnImages(trained.network, isinstance(trained, Segmenter), extras).eval(), examples
 
 
@@ -139,9 +184,9 @@ def _converted(network: nn.Module, examples: dict[str, Tensor]) -> Any:
     try:
         with torch.no_grad(), _quietly():
             try:
-                program = torch.export.export(network, given, dynamic_shapes=shapes)
+                program = torch.export.export(network, given, dynamic_shapes=[tuple(shapes)])
             except torch._dynamo.exc.UserError:  # the slower tracer also follows `len(x)`
-                program = torch.export.export(network, given, dynamic_shapes=shapes, strict=True)
+                program = torch.export.export(network, given, dynamic_shapes=[tuple(shapes)], strict=True)
             converted: Any = torch.onnx.export(
                 program,
                 input_names=list(examples),
@@ -192,7 +237,8 @@ def _metadata(trained: Classifier | Segmenter) -> dict[str, Any]:
     names = (
         {"classes": list(trained.parts), "parts": trained.parts}
         if isinstance(trained, Segmenter)
-        else {"classes": trained.classes}
+        else {"classes": trained.classes, "cues": _cue_inputs(trained)}
     )
     encoding = asdict(settings.encoding) if settings.encoding else None
-    return {**names, "sampling": asdict(settings.sampling), "encoding": encoding, "up": settings.up}
+    prepared = {"sampling": asdict(settings.sampling), "encoding": encoding, "reading": settings.reading}
+    return {**names, **prepared, "up": settings.up}
