@@ -6,8 +6,9 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from pgitool import Cloud, Mesh, read_shape
-from pgitool.geometry.copies import TOLERANCE, copied, split_groups
+from pgitool.geometry.copies import TOLERANCE, copied, gaps_of, split_groups
 from pgitool.geometry.fingerprint import AREA, MOMENTS, POWERS, SIZE, VIEW, fingerprint
+from pgitool.geometry.rounding import rounding_slack
 from pgitool.geometry.surface import Surface
 from pgitool.weights import fingerprints
 from pgitool.weights.files import Weights
@@ -40,14 +41,20 @@ def prints_of(shapes):
     return np.array([fingerprint(shape) for shape in shapes])
 
 
+def slack_of(shapes):
+    return np.array([rounding_slack(shape) for shape in shapes])
+
+
 def is_copy(known, shapes, turned=False, known_labels=None, labels=None):
     known_labels = np.zeros(len(known), int) if known_labels is None else np.array(known_labels)
     labels = np.zeros(len(shapes), int) if labels is None else np.array(labels)
-    return copied(prints_of(known), known_labels, prints_of(shapes), labels, turned).tolist()
+    return copied(
+        prints_of(known), known_labels, prints_of(shapes), labels, turned, slack_of(known + shapes)
+    ).tolist()
 
 
 def groups_of(shapes, labels):
-    return split_groups(prints_of(shapes), np.array(labels), np.arange(len(shapes)))
+    return split_groups(prints_of(shapes), np.array(labels), np.arange(len(shapes)), slack_of(shapes))
 
 
 def test_a_fingerprint_holds_the_moments_of_the_surface():
@@ -69,6 +76,10 @@ COPIES = {
     "float32 inches": lambda mesh: moved(mesh, lambda v: (v / 25.4).astype(np.float32)),
     "four digits": lambda mesh: moved(mesh, lambda v: rounded(0.7 * v, 4)),
     "UTM": lambda mesh: moved(mesh, lambda v: (10 * v + [5e5, 5e6, 100]).round(3)),
+    "2 cm to four decimals": lambda mesh: moved(mesh, lambda v: (v / 100).round(4)),
+    "the same in float32": lambda mesh: moved(mesh, lambda v: (v / 100).round(4).astype(np.float32)),
+    "far off, six digits": lambda mesh: moved(mesh, lambda v: rounded(v + 5000, 6)),
+    "UTM in float32": lambda mesh: moved(mesh, lambda v: (40 * v + [5e5, 5e6, 100]).astype(np.float32)),
     "tiny": lambda mesh: moved(mesh, lambda v: v * 1e-20),
     "y up": lambda mesh: moved(mesh, lambda v: v @ Y_UP),
     "unwelded": unwelded,
@@ -113,6 +124,30 @@ def test_turned_copies_match_only_when_asked():
 def test_parts_that_differ_by_a_percent_are_not_copies():
     rods = [trimesh.creation.cylinder(0.1, 1.01**step) for step in range(30)]
     assert len(set(groups_of([Mesh(rod.vertices, rod.faces) for rod in rods], [0] * 30))) == 30
+
+
+def test_round_numbers_of_a_design_and_fine_rounding_get_no_slack():
+    box = Mesh(trimesh.creation.box().vertices + 0.5, trimesh.creation.box().faces)
+    designs = [moved(box, lambda v, size=size: v * size) for size in ([100, 53, 21], [12.5, 5, 2], 1)]
+    assert not slack_of([*designs, lump(0), moved(lump(0), lambda v: v.round(4))]).any()
+
+
+def test_a_range_of_rounded_parts_is_not_chained_into_one_group():
+    parts = [moved(lump(0), lambda v, n=n: (v * [1, 1, 1.01**n] / 100).round(4)) for n in range(60)]
+    assert np.bincount(groups_of(parts, [0] * 60)).max() <= 10
+
+
+def test_a_gap_looks_past_identical_shapes():
+    near = moved(lump(0), lambda v: v * [1, 1, 1.01])
+    gaps = gaps_of(prints_of([lump(0)] * 20 + [near, moved(lump(0), lambda v: v * [1, 1, 2])]))
+    assert TOLERANCE < gaps[0] < 0.02 and (gaps[:21] == gaps[0]).all() and gaps[21] == np.inf
+
+
+def test_turned_copies_are_broken_up_only_if_their_class_has_nothing_else():
+    turns = Rotation.random(6, random_state=0).as_matrix()
+    shapes = [moved(lump(seed), lambda v, turn=turn: v @ turn) for seed in range(3) for turn in turns]
+    groups = groups_of(shapes, [0] * 12 + [1] * 6).reshape(3, 6)
+    assert [len(set(family)) for family in groups] == [1, 1, 6]
 
 
 def test_a_dense_range_of_parts_is_not_chained_into_one_group():

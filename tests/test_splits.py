@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 from test_copies import TURN, Y_UP, lump, moved, prints_of, unwelded
 from toys import ROOT, write_mesh
 
@@ -27,6 +28,21 @@ PRINTS = prints_of([lump(seed) for seed in range(30)])
 def write_lumps(folder, seeds, suffix="obj", change=lambda v: v, classes="ab"):
     for seed in seeds:
         write_mesh(Path(folder, classes[seed % len(classes)], f"{seed}.{suffix}"), moved(lump(seed), change))
+
+
+def write_copies(folder, kind, seeds):
+    """Copies of lumps, of a kind that equal moments do not show."""
+    for seed in seeds:
+        path, mesh = Path(folder, "ab"[seed % 2], str(seed)), lump(seed)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if kind == "rounded":
+            write_mesh(path.with_suffix(".off"), moved(mesh, lambda v: (v / 100).round(4)))
+        elif kind == "sampled":
+            np.savetxt(path.with_suffix(".xyz"), sample_shape(mesh, 3000, "random").points)
+        else:
+            turns = Rotation.random(3, random_state=seed).as_matrix()
+            for suffix, turn in zip((".off", ".ply", ".stl"), turns, strict=True):
+                write_mesh(path.with_suffix(suffix), moved(mesh, lambda v, turn=turn: v @ turn))
 
 
 def sample(source="meshes", store="s.zarr", points=16, **options):
@@ -84,6 +100,29 @@ def test_copies_in_other_formats_share_a_split():
     assert all(len(splits) == 1 for splits in found.values())
     assert set().union(*found.values()) == {TRAIN, VAL, TEST}
     assert sum(splits == {TRAIN} for splits in found.values()) < 26
+
+
+@pytest.mark.parametrize("later", [None, "copies", "originals"])
+@pytest.mark.parametrize(("kind", "count"), [("rounded", 16), ("sampled", 16), ("turned", 6)])
+def test_rounded_sampled_and_turned_copies_share_a_split(kind, count, later):
+    steps = [lambda: write_lumps("meshes", range(count)), lambda: write_copies("meshes", kind, range(count))]
+    for step in steps[::-1] if later == "originals" else steps:
+        step()
+        if later:
+            sample(points=512)
+    store = sample(points=512)
+    assert all(len(splits) == 1 for splits in by_shape(store).values())
+    test = split_rows(store, "test")
+    assert len(test) and not seen(weights_of(store), store, test, turned=True).any()
+
+
+@pytest.mark.parametrize("rounded", ["train", "test"])
+def test_a_rounded_copy_is_not_scored_on_either_side(rounded):
+    write_copies(f"meshes/{rounded}", "rounded", range(8))
+    write_lumps(f"meshes/{'test' if rounded == 'train' else 'train'}", range(4, 12))
+    store = sample()
+    test, weights = split_rows(store, "test"), weights_of(store, rows=split_rows(store, "train", 0))
+    assert set(by_shape(store, test[seen(weights, store, test)])) == {4, 5, 6, 7}
 
 
 def test_every_small_class_trains_and_tests_and_holds_none_out():

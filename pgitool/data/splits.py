@@ -72,7 +72,8 @@ def _held_out(store: Store, rows: np.ndarray, val: float | None) -> np.ndarray:
         store.summary["label"][rows],
         np.unique(store.summary["hash"][rows], return_inverse=True)[1],
     )
-    groups = split_groups(store.read(["fingerprint"], rows)["fingerprint"], labels, files)
+    # A run resumes only on the rows that it began with, so this rule is fixed and reads no source file.
+    groups = split_groups(store.read(["fingerprint"], rows)["fingerprint"], labels, files, break_large=True)
     share = val or min(HELD_OUT_SHARE, HELD_OUT_MOST / len(np.unique(groups)))
     order = np.lexsort((files, store.summary["split"][rows] != VAL, labels))
     held, kept = [], []

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pgitool.geometry.copies import split_groups
-from pgitool.pipeline.originals import row_fingerprints
+from pgitool.geometry.copies import gaps_of, split_groups
+from pgitool.geometry.neighbours import components
+from pgitool.pipeline.copies import row_slack, sampled_pairs
+from pgitool.pipeline.originals import is_mesh, row_fingerprints
 from pgitool.report import log
 from pgitool.store.format import NONE, TEST, TRAIN, VAL, Rows, write_header
 from pgitool.store.store import Store
@@ -64,7 +66,10 @@ def settle(store: Store) -> int:
     if (lacking := store.good[used] & is_first & ~prints.any(axis=1)).any():
         prints[lacking] = row_fingerprints(store, used[lacking])  # rows of 0.2.0, of sources not named now
     chosen = rows["split"].copy()
-    found = choose_splits(held[used], rows["label"][used], hashes, prints, is_first)
+    slack, shapes = np.zeros(len(used)), used[is_first & store.good[used]]
+    slack[is_first] = row_slack(store, used[is_first], gaps_of(prints[is_first]))
+    pairs = np.searchsorted(used, _sampled(store, shapes, is_open[shapes]))
+    found = choose_splits(held[used], rows["label"][used], hashes, prints, is_first, slack, pairs)
     chosen[is_open] = found[is_open[used]]
     first = store.good & (rows["draw"] == 0)
     if store.scenes:  # a scene that has grown may also be a copy of one in another split
@@ -81,15 +86,23 @@ def settle(store: Store) -> int:
 
 
 def choose_splits(
-    held: np.ndarray, labels: np.ndarray, hashes: np.ndarray, prints: np.ndarray, first: np.ndarray
+    held: np.ndarray,
+    labels: np.ndarray,
+    hashes: np.ndarray,
+    prints: np.ndarray,
+    first: np.ndarray,
+    slack: np.ndarray | None = None,
+    pairs: np.ndarray | None = None,
 ) -> np.ndarray:
     """`held` with a split for each NONE. Rows with no hash hold no shape now, but had these splits.
 
-    `first` marks one draw of each shape.
+    `first` marks one draw of each shape. `slack` is as for `split_groups`, and the [2, P] `pairs` of rows are
+    copies whatever their fingerprints say.
     """
     present = np.strings.str_len(hashes) > 0
     contents, files = np.unique(hashes, return_inverse=True)
-    groups = split_groups(prints, labels, np.where(present, files, -1 - np.arange(len(files))))
+    together = files if pairs is None else components(len(contents), *files[pairs])[files]
+    groups = split_groups(prints, labels, np.where(present, together, -1 - np.arange(len(files))), slack)
     leader = np.zeros(groups.max() + 1, int)  # the file whose hash decides for its group
     found, firsts = np.unique(groups[present], return_index=True)
     leader[found] = files[present][firsts]
@@ -120,6 +133,13 @@ def choose_splits(
                 splits[group] = split if free[group] else splits[group]
                 free[group] = False
     return np.where(held == NONE, splits[groups], held)
+
+
+def _sampled(store: Store, rows: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """[2, P] clouds and the meshes that they were sampled from, among `rows`, if either may be `new`."""
+    meshes = is_mesh(store, rows)
+    clouds = rows[~meshes & (new | new[meshes].any())]
+    return np.array(sampled_pairs(store, clouds, store, rows, classifies=True))
 
 
 def _warn_of_untested(classes: list[str], labels: np.ndarray, splits: np.ndarray, new: np.ndarray) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zlib
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -11,13 +10,10 @@ import numpy as np
 
 from pgitool.data.splits import among
 from pgitool.errors import PgiError
-from pgitool.geometry.copies import NO_LABEL, TELLING_SHARE, copied
-from pgitool.geometry.frames import TO_Z_UP
-from pgitool.geometry.sampled import sampled_from
-from pgitool.geometry.shapes import Mesh
-from pgitool.geometry.surface import Surface
+from pgitool.geometry.copies import NO_LABEL, copied, gaps_of
 from pgitool.io.formats import known_suffixes
-from pgitool.pipeline.originals import is_mesh, row_fingerprints, source_shape, stored_points
+from pgitool.pipeline.copies import class_keys, row_slack, sampled_pairs
+from pgitool.pipeline.originals import is_mesh, row_fingerprints
 from pgitool.report import log
 from pgitool.store.location import places
 from pgitool.store.store import Store, is_store
@@ -26,8 +22,6 @@ from pgitool.weights.files import Weights
 
 if TYPE_CHECKING:
     from pgitool.training.runs import Run
-
-MOST_CLOUDS = 50_000  # to fit to meshes, at about 10 ms each
 
 
 def training_record(store: Store, rows: np.ndarray, *starts: Weights | None) -> dict[str, list[str]]:
@@ -45,7 +39,8 @@ def seen(trained: "Run | Weights", store: Store, rows: np.ndarray, turned: bool 
 
     Copies may differ in format, scale, position and the order or direction of the axes. With `turned`, for a
     run that ignores pose, they may also be turned or mirrored in any way. A cloud and the mesh that it was
-    sampled from are copies too, while the run's store and that mesh's file can be read.
+    sampled from are copies too, while the run's store and that mesh's file can be read. So are a shape and a
+    coarsely rounded one, while the rounded file can be read.
     """
     weights = trained if isinstance(trained, Weights) else Weights.read(trained.folder)
     found, stores = among(store.summary["hash"][rows], weights.trained_on), [store]
@@ -55,14 +50,17 @@ def seen(trained: "Run | Weights", store: Store, rows: np.ndarray, turned: bool 
     known, classifies = _records(weights, stores), weights.about.get("task") == "cls"
     if not classifies:
         known["label"] = NO_LABEL
-    prints, labels = row_fingerprints(store, rows), _class_keys(store, rows)
-    found |= copied(fingerprints.unpack(known), known["label"], prints, labels, turned)
+    prints, labels = row_fingerprints(store, rows), class_keys(store, rows)
+    known_prints = fingerprints.unpack(known)
+    known_gaps, gaps = np.split(gaps_of(np.concatenate([known_prints, prints])), [len(known)])
+    slack = np.r_[_known_slack(known["key"], known_gaps, stores), row_slack(store, rows, gaps)]
+    found |= copied(known_prints, known["label"], prints, labels, turned, slack)
     for other in stores:
         taught = _rows_of(other, fingerprints.keys(weights.trained_on))
         unrecorded = ~np.isin(fingerprints.keys(other.summary["hash"][taught]), known["key"])
         as_points = taught[unrecorded | ~is_mesh(other, taught)]
-        clouds = _samples(store, rows[~found & ~is_mesh(store, rows)], other, taught, classifies)[0]
-        meshes = _samples(other, as_points, store, rows[~found], classifies)[1]
+        clouds = sampled_pairs(store, rows[~found & ~is_mesh(store, rows)], other, taught, classifies)[0]
+        meshes = sampled_pairs(other, as_points, store, rows[~found], classifies)[1]
         found |= np.isin(rows, np.r_[clouds, meshes])
     return found
 
@@ -131,45 +129,26 @@ def _records(weights: Weights, stores: list[Store]) -> np.ndarray:
     return found
 
 
+def _known_slack(keys: np.ndarray, gaps: np.ndarray, stores: list[Store]) -> np.ndarray:
+    """The slack of each training record, if one of `stores` has its file."""
+    files, file = np.unique(keys, return_inverse=True)
+    least, slack = np.full(len(files), np.inf), np.zeros(len(files))
+    np.minimum.at(least, file, gaps)
+    for store in stores:
+        rows = _rows_of(store, files[np.isfinite(least)])
+        own = np.searchsorted(files, fingerprints.keys(store.summary["hash"][rows]))
+        np.maximum.at(slack, own, row_slack(store, rows, least[own]))
+    return slack[file]
+
+
 def _packed(store: Store, rows: np.ndarray) -> np.ndarray:
     rows = rows[store.summary["draw"][rows] == 0]
     return fingerprints.pack(
-        store.summary["hash"][rows], _class_keys(store, rows), row_fingerprints(store, rows)
+        store.summary["hash"][rows], class_keys(store, rows), row_fingerprints(store, rows)
     )
-
-
-def _class_keys(store: Store, rows: np.ndarray) -> np.ndarray:
-    """A number for each row's class that is the same in every store."""
-    keys = [zlib.crc32(name.encode()) >> 1 for name in store.classes]
-    return np.array([*keys, NO_LABEL])[store.summary["label"][rows]]
 
 
 def _rows_of(store: Store, keys: np.ndarray) -> np.ndarray:
     """The first draws of the files with these keys."""
     rows = np.flatnonzero(store.good & (store.summary["draw"] == 0))
     return rows[np.isin(fingerprints.keys(store.summary["hash"][rows]), keys)]
-
-
-def _samples(
-    cloud_store: Store, clouds: np.ndarray, mesh_store: Store, rows: np.ndarray, classifies: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of one of `clouds` and a mesh among `rows`, on which its stored points lie."""
-    meshes = rows[is_mesh(mesh_store, rows)]
-    if not len(clouds) or not len(meshes):
-        return clouds[:0], meshes[:0]
-    if len(clouds) > MOST_CLOUDS:
-        log.warning("Not checking whether clouds were sampled from meshes: there are over %d", MOST_CLOUDS)
-        return clouds[:0], meshes[:0]
-
-    def surface_of(mesh: int) -> Surface | None:
-        shape, up = source_shape(mesh_store, meshes[mesh]), mesh_store.summary["up"][meshes[mesh]]
-        return Surface(Mesh(shape.vertices @ TO_Z_UP[up].T, shape.faces)) if isinstance(shape, Mesh) else None
-
-    pairs = sampled_from(stored_points(cloud_store, clouds), row_fingerprints(mesh_store, meshes), surface_of)
-    cloud, mesh = np.array(list(pairs), int).reshape(-1, 2).T
-    clouds, meshes = clouds[cloud], meshes[mesh]
-    labels = np.array([_class_keys(cloud_store, clouds), _class_keys(mesh_store, meshes)])
-    across = (labels[0] != labels[1]) & (labels != NO_LABEL).all(axis=0)
-    if classifies and across.sum() > TELLING_SHARE * len(across):  # size is what tells these classes apart
-        return clouds[:0], meshes[:0]
-    return clouds, meshes
