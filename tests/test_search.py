@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -105,6 +106,43 @@ def test_shapes_without_principal_axes_align_and_are_not_called_mirrored():
 def test_flat_and_tiny_clouds_match_themselves():
     for points in np.eye(4, 3), np.arange(30.0)[:, None] * [1, 2, 3], np.indices((5, 6, 1)).reshape(3, -1).T:
         assert match(framed(points), framed(2.0 * points)).size_ratio == pytest.approx(2, rel=0.01)
+
+
+def disc(bore, height, sides, offset=0.0):
+    """Of radius one, with a hole of radius `bore` at `offset` from its axis."""
+    made = (
+        trimesh.creation.annulus(bore, 1, height, sides)
+        if bore
+        else trimesh.creation.cylinder(1, height, sides)
+    )
+    inner = np.linalg.norm(made.vertices[:, :2], axis=1, keepdims=True) < 0.5
+    return Mesh(np.array(made.vertices) + inner * [offset, 0, 0], np.array(made.faces))
+
+
+def grouped(meshes):
+    for seed, (name, mesh) in enumerate(meshes.items()):
+        write_mesh(Path(f"m/{name}.stl"), moved(mesh, seed, 1 + seed))
+    pgitool.sample("m", "out.zarr")
+    pgitool.encode(mode="descriptor")
+    return [[Path(copy.shape.name).stem for copy in group.shapes] for group in group_duplicates().groups]
+
+
+@pytest.mark.parametrize("height", [0.02, 0.2])
+def test_a_small_hole_tells_meshes_apart_while_their_files_can_be_read(height, caplog):
+    kinds = {"bored": 0.06, "solid": 0}
+    found = grouped(
+        {f"{k}{sides}": disc(bore, height, sides) for k, bore in kinds.items() for sides in (48, 64)}
+    )
+    assert found == [["bored48", "bored64"], ["solid48", "solid64"]]
+    shutil.rmtree("m")
+    assert [len(group.shapes) for group in group_duplicates().groups] == [4]
+    assert "small details of them were not compared" in caplog.text
+
+
+def test_a_hole_off_the_axis_matches_after_a_turn_that_the_points_cannot_see():
+    offsets = {"far": 0.4, "near": 0.1}
+    found = grouped({f"{k}{n}": disc(0.06, 0.05, n, at) for k, at in offsets.items() for n in (48, 56, 64)})
+    assert found == [["far48", "far56", "far64"], ["near48", "near56", "near64"]]
 
 
 def test_a_series_of_small_changes_is_not_one_group_and_a_crowd_of_copies_is():

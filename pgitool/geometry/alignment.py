@@ -30,7 +30,8 @@ PROBES, FITTED, ITERATIONS, ATTEMPTS = 32, 128, 8, 8
 NEIGHBOURS = 4
 STILL_NEAR = 0.02  # ICP keeps its neighbours until it has moved this far
 SCANNED = 384  # points of a cloud that a first rotation is chosen on, in a search of fewer attempts
-RADIUS, UNEVEN, OWN, SPREADS, FACTS = 0, 1, slice(2, 5), slice(5, 8), 8  # places in `Framed.facts`
+# Places in `Framed.facts`. FRAME holds the top three rows of the motion into the principal axes.
+RADIUS, UNEVEN, OWN, SPREADS, FRAME, FACTS = 0, 1, slice(2, 5), slice(5, 8), slice(8, 20), 20
 
 
 class Framed(NamedTuple):
@@ -45,11 +46,13 @@ class Match(NamedTuple):
     size_ratio: float  # of the second to the first
     mirrored: bool  # no rotation alone fits
     misfit: float  # a typical distance between the surfaces, as a share of the most that is allowed
+    motion: np.ndarray  # [4, 4], that lays the second's points, as they were given, on the first's
 
 
 def framed(points: np.ndarray, normals: np.ndarray | None = None) -> Framed:
     """Of [P, 3] points in random order. Normals that are missing or zero are estimated."""
-    centred = points[:MOST_POINTS] - points[:MOST_POINTS].mean(axis=0, dtype=np.float64)
+    centre = points[:MOST_POINTS].mean(axis=0, dtype=np.float64)
+    centred = points[:MOST_POINTS] - centre
     variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
     axes[:, 0] *= np.sign(np.linalg.det(axes))
     radius = np.sqrt(variances.sum())
@@ -67,7 +70,8 @@ def framed(points: np.ndarray, normals: np.ndarray | None = None) -> Framed:
         off = _distances(planes, held, np.eye(4), rest, False)[1]
     own = np.maximum(_tested(apart, off), 1e-6)
     uneven = _quantile(apart, 0.1) < 0.4 * own[0]
-    return Framed(planes, np.array([radius, uneven, *own, *np.sqrt(variances.clip(0)) / radius]))
+    frame = np.c_[axes.T, -centre @ axes] / radius
+    return Framed(planes, np.r_[radius, uneven, own, np.sqrt(variances.clip(0)) / radius, frame.ravel()])
 
 
 def may_match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -94,15 +98,18 @@ def match(first: Framed, second: Framed, attempts: int = ATTEMPTS) -> Match | No
         if found := _fit(
             first.planes, second.planes, -rotations if mirrored else rotations, limits, attempts
         ):
-            size_ratio = second.facts[RADIUS] / first.facts[RADIUS] / found[1]
-            return Match(float(found[0] / spacing), float(size_ratio), mirrored, float(found[2] / limits[2]))
+            gap, motion, misfit = found
+            size_ratio = second.facts[RADIUS] / first.facts[RADIUS] / np.linalg.norm(motion[0, :3])
+            there, here = (np.r_[one.facts[FRAME], 0, 0, 0, 1].reshape(4, 4) for one in (first, second))
+            motion = np.linalg.solve(there, motion @ here)
+            return Match(float(gap / spacing), float(size_ratio), mirrored, float(misfit / limits[2]), motion)
     return None
 
 
 def _fit(
     first: np.ndarray, second: np.ndarray, rotations: np.ndarray, limits: np.ndarray, attempts: int
-) -> tuple[float, float, float] | None:
-    """For a motion near one of `rotations` that lays `second` on `first`: the gap, its scale, the misfit."""
+) -> tuple[float, np.ndarray, float] | None:
+    """The gap, a motion near one of `rotations` that lays `second` on `first`, and the misfit."""
     rows, others = (np.arange(min(planes.shape[1], JUDGED)) for planes in (second, first))
     probes = rows[:PROBES]
     for attempt in range(attempts):
@@ -125,7 +132,7 @@ def _fit(
                 back = _tested(*_distances(first, others, np.linalg.inv(motion), second, False))
                 if (back <= limits).all():
                     gap, _, misfit = np.maximum(there, back)
-                    return gap, float(np.linalg.norm(motion[0, :3])), misfit
+                    return gap, motion, misfit
         probes = np.concatenate([some[np.argsort(-excess)[: PROBES // 2]], probes])
         rotations = rotations[rotations.reshape(-1, 9) @ rotation.ravel() < 1 + 2 * np.cos(np.radians(20))]
     return None

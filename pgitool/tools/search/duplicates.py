@@ -1,16 +1,21 @@
-"""`pgitool search --duplicates`: vectors propose pairs, and aligning their points decides."""
+"""`pgitool search --duplicates`: vectors propose pairs, and their aligned points and meshes decide."""
 
 import os
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import IO
 
 import numpy as np
 
 from pgitool.geometry.alignment import ATTEMPTS, FACTS, MOST_POINTS, Framed, Match, framed, match, may_match
-from pgitool.geometry.copies import split_groups
+from pgitool.geometry.congruence import Solid, same_surface
+from pgitool.geometry.copies import EXACT, pose_free, split_groups
+from pgitool.geometry.fingerprint import VIEW
 from pgitool.geometry.neighbours import components
+from pgitool.geometry.shapes import Mesh
+from pgitool.pipeline.originals import is_mesh, source_shape
 from pgitool.report import Progress, log, silent
 from pgitool.store.store import Store, open_store
 from pgitool.threads import prefetch, worker_count
@@ -23,6 +28,7 @@ LEAST_SIMILARITY = 0.75
 HASTY_ATTEMPTS = 2  # at aligning a pair among many look-alikes, where nearly all pairs are near misses
 SHAPES_AT_ONCE = 4096
 PER_TASK = 64  # shapes or pairs
+KEPT_MESHES = 32
 
 Pair = tuple[int, int]
 """Two positions in the library, the lower first."""
@@ -73,7 +79,7 @@ def group_duplicates(
     device: str | None = None,
     progress: Progress = silent,
 ) -> Duplicates:
-    """Shapes that their points cannot tell apart, but for pose, mirroring and scale."""
+    """Shapes that neither their points nor their meshes can tell apart, but for pose, mirroring and scale."""
     library = Library(open_store(store), name, device, progress)
     if library.store.encoding(library.name).mode == "pe-net":
         log.info("PE-Net's vectors miss turned copies; `pgitool encode --mode descriptor` makes better ones")
@@ -85,6 +91,12 @@ def group_duplicates(
             if len(crowded):
                 crowded = judge.compare_nearest(crowded, count)
         groups = judge.groups()
+    if judge.unread:
+        log.warning(
+            "%d meshes of %s have changed or gone, so small details of them were not compared",
+            len(judge.unread),
+            library.store.path,
+        )
     found = {pair: fit for pair, fit in judge.matches.items() if fit and pair in judge.similarity}
     members = library.members(np.array(list(found)))
     pairs = [
@@ -128,7 +140,8 @@ def _straddle(members: Iterable[Member]) -> bool:
 def _same_moments(library: Library) -> dict[Pair, float]:
     """Exact copies are always compared, however many similar shapes crowd their vectors."""
     prints, digests = library.store.read(["fingerprint", "digest"], library.rows).values()
-    groups = split_groups(prints, np.zeros(len(prints), np.int64), np.unique(digests, return_inverse=True)[1])
+    files = np.unique(digests, return_inverse=True)[1]
+    groups = split_groups(prints, np.zeros(len(prints), np.int64), files, break_large=True)
     _, firsts, kinds = np.unique(groups, return_index=True, return_inverse=True)
     copies = np.flatnonzero(firsts[kinds] != np.arange(len(kinds)))
     pairs = firsts[kinds[copies]], copies
@@ -153,6 +166,11 @@ class _Judge:
         self.hasty = np.zeros(size, bool)
         self.matches: dict[Pair, Match | None] = {}
         self.similarity: dict[Pair, float] = {}  # of the pairs that were proposed
+        prints, self.centers = library.store.read(["fingerprint", "center"], library.rows).values()
+        self.free, self.meshes = pose_free(prints[:, :VIEW]), is_mesh(library.store, library.rows)
+        self.variants: set[Pair] = set()  # whose points match and whose meshes do not
+        self.unread: set[int] = set()
+        self._solid = lru_cache(KEPT_MESHES)(self._read)
 
     def compare_nearest(self, positions: np.ndarray, count: int) -> np.ndarray:
         """Compare each with `count` candidates. Returns one of each set of copies that filled a list."""
@@ -172,7 +190,9 @@ class _Judge:
         pairs = np.sort([own[fresh], others[fresh]], axis=0).T.tolist()
         self.compare(dict(zip(map(tuple, pairs), cosines[fresh].tolist(), strict=True)))
         component = self._components()
-        crowded = positions[(near & (component[own] == component[others])).sum(axis=1) == places]
+        # Variants that only their meshes tell apart fill a list too, but they are slow, so it grows once.
+        alike = self._components(self.variants if count == CANDIDATES[0] else ())
+        crowded = positions[(near & (alike[own] == alike[others])).sum(axis=1) == places]
         return crowded[np.unique(component[crowded], return_index=True)[1]]
 
     def compare(self, similarity: dict[Pair, float]) -> None:
@@ -204,21 +224,44 @@ class _Judge:
                 kept += joining
                 groups |= dict.fromkeys(joining, kept)
         return [
-            {at: self.matches.get((first, at)) or Match(0.0, 1.0, False, 0.0) for at in sorted(group)}
+            {
+                at: self.matches.get((first, at)) or Match(0.0, 1.0, False, 0.0, np.eye(4))
+                for at in sorted(group)
+            }
             for first, group in sorted(groups.items())
             if first == group[0] and len(group) > 1
         ]
 
-    def _components(self) -> np.ndarray:
-        a, b = np.array([pair for pair, fit in self.matches.items() if fit], np.int64).reshape(-1, 2).T
+    def _components(self, more: Iterable[Pair] = ()) -> np.ndarray:
+        pairs = [pair for pair, fit in self.matches.items() if fit]
+        a, b = np.array([*pairs, *more], np.int64).reshape(-1, 2).T
         return components(len(self.facts), a, b)
 
     def _match(self, a: int, b: int) -> Match | None:
         if (a, b) not in self.matches:
             first, second = (Framed(self._planes(at), self.facts[at]) for at in (a, b))
             attempts = HASTY_ATTEMPTS if self.hasty[a] and self.hasty[b] else ATTEMPTS
-            self.matches[a, b] = match(first, second, attempts)
+            fit = match(first, second, attempts)
+            self.matches[a, b] = fit and self._confirmed(a, b, fit)
         return self.matches[a, b]
+
+    def _confirmed(self, a: int, b: int, fit: Match) -> Match | None:
+        """`fit`, unless both are meshes and these differ. Equal moments save reading them."""
+        exact = self.free[a].any() and np.abs(self.free[a] - self.free[b]).max() <= EXACT
+        if exact or not (self.meshes[a] and self.meshes[b]):
+            return fit
+        if (first := self._solid(a)) is None or (second := self._solid(b)) is None:
+            return fit
+        if (motion := same_surface(first, second, fit.motion)) is None:
+            self.variants.add((a, b))
+            return None
+        return fit._replace(mirrored=bool(np.linalg.det(motion) < 0), motion=motion)
+
+    def _read(self, at: int) -> Solid | None:
+        if isinstance(shape := source_shape(self.library.store, self.library.rows[at]), Mesh):
+            return Solid(Mesh(shape.vertices - self.centers[at], shape.faces))
+        self.unread.add(at)
+        return None
 
     def _planes(self, at: int) -> np.ndarray:
         return self.planes[at, : 6 * self.counts[at]].reshape(6, -1)
