@@ -96,6 +96,18 @@ def test_lossless_resampling_keeps_every_point_however_crowded(count, extra, spr
     assert set(index.ravel().tolist()) == set(range(count))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_following_a_few_lost_points_gives_what_sweeping_all_pixels_does(monkeypatch, seed):
+    embedding = np.random.default_rng(seed).random((1024, 2))
+    embedding[:24] = embedding[-8:].repeat(3, axis=0) + np.random.default_rng(0).normal(0, 1e-3, (24, 2))
+    index, found = resample_nearest(embedding, 96), []
+    for few in 0, 1:
+        monkeypatch.setattr("pgitool.geometry.resampling.FEW_LOST", few)
+        found.append(keep_every_point(embedding, index))
+    assert len(np.unique(index)) < len(np.unique(found[1])) == 1024
+    assert np.array_equal(*found)
+
+
 def test_resampling_against_exact_answers():
     embedding = np.random.default_rng(0).random((1024, 2))
     cost = cdist(pixel_places(32), embedding, "sqeuclidean")

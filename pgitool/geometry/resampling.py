@@ -9,6 +9,7 @@ from pgitool.geometry.layout import require_room, sweep_all
 from pgitool.geometry.quality import kept_points
 
 SWAP_ROUNDS = 600
+FEW_LOST = 1 / 1024  # of the pixels; up to this, following the moved ones is faster than sweeping all
 REACH = 8  # pixels; a lost point with no spare pixel so near takes any, and the swaps bring it back
 
 
@@ -32,9 +33,13 @@ def keep_every_point(embedding: np.ndarray, index: np.ndarray, seed: int = 0) ->
     flat, pixels = index.ravel().copy(), pixel_places(side)
     _grant(lost, np.rint(embedding[lost] * (side - 1)).astype(np.int64), flat, side, len(embedding))
 
+    offsets = _swap_offsets(side, seed)
+    if len(lost) <= FEW_LOST * len(flat):
+        _swap_around(np.flatnonzero(flat != index.ravel()), flat, embedding, pixels, offsets)
+        return flat.reshape(side, side)
     state, target = np.zeros((4, len(flat)), np.float32), np.zeros((3, len(flat)), np.float32)
     state[:2], state[3], target[:2] = embedding[flat].T, flat, pixels.T
-    sweep_all(state, target, _swap_offsets(side, seed))
+    sweep_all(state, target, offsets)
     return state[3].astype(np.int64).reshape(side, side)
 
 
@@ -43,6 +48,34 @@ def _swap_offsets(side: int, seed: int) -> np.ndarray:
     reach = np.geomspace(side / 2, 1, SWAP_ROUNDS)[:, None]
     down, across = np.rint(np.random.default_rng(seed).uniform(-1, 1, (SWAP_ROUNDS, 2)) * reach).T
     return np.abs(down * side + across).astype(np.int64)
+
+
+@kernel
+def _swap_around(
+    granted: np.ndarray, flat: np.ndarray, places: np.ndarray, pixels: np.ndarray, offsets: np.ndarray
+) -> None:
+    """`sweep_all` on the pairs with a changed pixel. Two that show their nearest points gain nothing."""
+    changed, count = np.empty(len(flat), np.int64), len(granted)
+    known = np.zeros(len(flat), np.bool_)
+    for at in range(count):
+        changed[at], known[granted[at]] = granted[at], True
+    for offset in offsets:
+        step = max(offset, 1)
+        for at in range(count):
+            own = changed[at]
+            for a in range(own - step if own >= step else own, len(flat) - step, step):
+                b, dot = a + step, 0.0
+                for axis in range(2):
+                    apart = places[flat[a], axis] - places[flat[b], axis]
+                    dot += apart * (pixels[a, axis] - pixels[b, axis])
+                if dot < 0:
+                    flat[a], flat[b] = flat[b], flat[a]
+                    for pixel in (a, b):
+                        if not known[pixel]:
+                            changed[count], known[pixel] = pixel, True
+                            count += 1
+                elif a >= own:
+                    break
 
 
 @kernel
