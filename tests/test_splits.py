@@ -227,6 +227,18 @@ def test_validation_takes_a_share_and_no_copy_of_a_training_shape():
         split_rows(store, "train", 1)
 
 
+@pytest.mark.parametrize("kind", ["rounded", "sampled", "turned"])
+def test_validation_leaves_out_what_eval_would(kind):
+    write_lumps("meshes/train", range(6))
+    write_copies("meshes/val", kind, range(3, 9))
+    store = sample(points=512)
+    assert set(by_shape(store, split_rows(store, "val"))) == {6, 7, 8}
+    train, held = (split_rows(store, split, 0.4) for split in ("train", "val"))
+    assert not by_shape(store, train).keys() & by_shape(store, held).keys()
+    shutil.rmtree("meshes")
+    assert np.array_equal(split_rows(open_store("s.zarr"), "train", 0.4), train)  # or no run could resume
+
+
 def test_weights_know_converted_shapes_when_their_store_is_gone():
     write_lumps("first/train", range(6))
     start = weights_of(sample("first", "first.zarr"))

@@ -3,8 +3,11 @@
 import numpy as np
 
 from pgitool.errors import PgiError
-from pgitool.geometry.copies import copied, split_groups
+from pgitool.geometry.copies import copied, gaps_of, split_groups
+from pgitool.pipeline.copies import row_slack, sampled_pairs
+from pgitool.pipeline.originals import is_mesh
 from pgitool.pipeline.splits import GIVEN, split_by_content
+from pgitool.report import log
 from pgitool.settings import SPLITS, check_choice
 from pgitool.store.format import NONE, TEST, TRAIN, VAL
 from pgitool.store.store import Store
@@ -31,19 +34,20 @@ def split_rows(store: Store, split: str, val: float | None = None) -> np.ndarray
     first = store.first_draws
     if split == "test":
         return np.flatnonzero(test & first)
-    lent = val is not None or not validation.any()
-    if lent:
+    if val is not None or not validation.any():
         training |= validation
         validation[training] = _held_out(store, np.flatnonzero(training), val)
         training &= ~validation
     if split == "train":
         return np.flatnonzero(training)
-    known, held = np.flatnonzero(training & first), np.flatnonzero(validation & first)
-    if lent:
+    held = np.flatnonzero(validation & first)
+    if not len(held):
         return held
-    prints, labels = store.read(["fingerprint"])["fingerprint"], rows["label"]
-    copies = copied(prints[known], labels[known], prints[held], labels[held], turned=False)
-    return held[~copies & ~among(rows["hash"][held], set(rows["hash"][known].tolist()))]
+    files = rows["draw"] == 0  # a scene's first block stands for it
+    copies = _copies(store, np.flatnonzero(training & files), np.flatnonzero(validation & files))
+    if len(copies):
+        log.info("%d validation shapes are left out as copies of training shapes", len(copies))
+    return held[~among(rows["hash"][held], set(rows["hash"][copies].tolist()))]
 
 
 def labelled_rows(store: Store, split: str, val: float | None = None) -> np.ndarray:
@@ -64,6 +68,18 @@ def among(hashes: np.ndarray, chosen: set[str]) -> np.ndarray:
     return np.fromiter(map(chosen.__contains__, hashes), bool, len(hashes))
 
 
+def _copies(store: Store, known: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Those of the rows `held` that `eval` would leave out, for a run on `known` that ignores pose."""
+    rows, hashes, labels = np.r_[known, held], store.summary["hash"], store.summary["label"]
+    prints = store.read(["fingerprint"])["fingerprint"]
+    slack = row_slack(store, rows, gaps_of(prints[rows]))
+    found = copied(prints[known], labels[known], prints[held], labels[held], True, slack)
+    found |= among(hashes[held], set(hashes[known].tolist()))
+    clouds = sampled_pairs(store, held[~found & ~is_mesh(store, held)], store, known, classifies=True)[0]
+    meshes = sampled_pairs(store, known[~is_mesh(store, known)], store, held[~found], classifies=True)[1]
+    return np.unique(np.r_[held[found], clouds, meshes])
+
+
 def _held_out(store: Store, rows: np.ndarray, val: float | None) -> np.ndarray:
     """Which of `rows` validate: stored validation shapes first, then by hash. Each class keeps one."""
     if val == 0 or not len(rows):
@@ -72,7 +88,8 @@ def _held_out(store: Store, rows: np.ndarray, val: float | None) -> np.ndarray:
         store.summary["label"][rows],
         np.unique(store.summary["hash"][rows], return_inverse=True)[1],
     )
-    # A run resumes only on the rows that it began with, so this rule is fixed and reads no source file.
+    # A run resumes only on the rows that it began with. So this rule is fixed and reads no source file, and
+    # the copies that it lets through are dropped from validation afterwards.
     groups = split_groups(store.read(["fingerprint"], rows)["fingerprint"], labels, files, break_large=True)
     share = val or min(HELD_OUT_SHARE, HELD_OUT_MOST / len(np.unique(groups)))
     order = np.lexsort((files, store.summary["split"][rows] != VAL, labels))

@@ -138,7 +138,8 @@ class Classification(Task[ClsSettings]):
         encoded = settings.encoding and settings.pgi
         encoder = Encoder.of_store(self.store, encoded, str(device)) if encoded else None
         calibrate(Labeller(network, settings, encoder), self.store, self.rows, self.val_rows)
-        looks = [self.state[name] for name in sorted(self.state)]
+        # A resumed run may validate on other shapes than it began with; its earlier looks then fit no rows.
+        looks = [look for _, look in sorted(self.state.items()) if len(look) == len(self.labelled)]
         return network.fitted_state() | (suspects(self.store, self.labelled, looks) if looks else {})
 
 
