@@ -9,6 +9,7 @@ import trimesh
 from benchmarks.common import Result
 from pgitool.geometry.copies import NO_LABEL, copied, pose_free, split_groups
 from pgitool.geometry.fingerprint import VIEW, fingerprint
+from pgitool.geometry.rounding import rounding_slack
 from pgitool.geometry.sampled import sampled_from
 from pgitool.geometry.sampling import sample_shape
 from pgitool.geometry.shapes import Cloud, Mesh
@@ -46,8 +47,20 @@ def changed(shape, change, rng):
     return Mesh(corners.astype(float), np.arange(len(corners)).reshape(-1, 3))
 
 
-def matches(known, prints, turned=True):
-    return copied(known, np.full(len(known), NO_LABEL), prints, np.full(len(prints), NO_LABEL), turned)
+def matches(known, prints, turned=True, slack=None):
+    labels = np.full(len(known), NO_LABEL), np.full(len(prints), NO_LABEL)
+    return copied(known, labels[0], prints, labels[1], turned, slack)
+
+
+def match_when_rounded(known, shapes, width, rng):
+    """Which of `shapes` match a `known` fingerprint when they are about so wide, with four decimals."""
+    rounded = []
+    for shape in shapes:
+        points = shape.points if isinstance(shape, Cloud) else shape.vertices
+        points = (points * width * rng.uniform(0.97, 1.03) / np.ptp(points, axis=0).max()).round(4)
+        rounded.append(Cloud(points) if isinstance(shape, Cloud) else Mesh(points, shape.faces))
+    slack = np.r_[np.zeros(len(known)), list(map(rounding_slack, rounded))]
+    return matches(known, np.array(list(map(fingerprint, rounded))), False, slack)
 
 
 def groups_of(prints):
@@ -106,17 +119,33 @@ def flange(sizes):
     bore, wall, length, rim, thickness = sizes
     radii = bore + np.array([0, wall + rim, wall + rim, wall, wall, 0, 0])
     made = trimesh.creation.revolve(np.column_stack([radii, [0, 0, thickness, thickness, length, length, 0]]))
-    return fingerprint(Mesh(made.vertices, made.faces))
+    return Mesh(np.array(made.vertices), np.array(made.faces))
 
 
 def similar_parts():
     rng = np.random.default_rng(0)
     sizes = rng.uniform([2, 1, 10, 2, 1], [8, 3, 40, 8, 4], (300, 5))
-    known = np.array([flange(one) for one in sizes])
+    known = np.array([fingerprint(flange(one)) for one in sizes])
     for percent in 1, 2, 5:
         others = sizes * (1 + percent / 100 * np.eye(5)[np.arange(len(sizes)) % 5])
-        share = 100 * matches(known, np.array([flange(one) for one in others])).mean()
+        share = 100 * matches(known, np.array([fingerprint(flange(one)) for one in others])).mean()
         yield Result(f"flanges: % matched with one of five lengths {percent}% longer", share)
+
+
+def rounded_copies(data):
+    rng = np.random.default_rng(0)
+    for name, step in ("psb", 2), ("modelnet10-800", 3), ("modelnet40-points", 40):
+        shapes = [read_shape(file) for file in sorted((data / name).rglob(SETS[name]))[::step]]
+        known = np.array(list(map(fingerprint, shapes)))
+        for width in 0.1, 0.03, 0.01:
+            missed = ~match_when_rounded(known, shapes, width, rng)
+            yield Result(f"{name}: missed of {len(shapes)}, {width} wide with 4 decimals", missed.sum())
+    sizes = rng.uniform([2, 1, 10, 2, 1], [8, 3, 40, 8, 4], (300, 5))
+    known = np.array([fingerprint(flange(one)) for one in sizes])
+    for percent in 5, 20:
+        others = map(flange, sizes * (1 + percent / 100 * np.eye(5)[np.arange(len(sizes)) % 5]))
+        share = 100 * match_when_rounded(known, others, 0.03, rng).mean()
+        yield Result(f"flanges, 0.03 wide with 4 decimals: % matched, one length {percent}% longer", share)
 
 
 def scaling(data):
@@ -137,4 +166,5 @@ def run(data):
         if pattern != "*.npy":
             yield from sampled_clouds(data / name, pattern)
     yield from similar_parts()
+    yield from rounded_copies(data)
     yield from scaling(data)
