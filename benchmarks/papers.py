@@ -32,7 +32,7 @@ class Budget(NamedTuple):
 
 
 BUDGETS = {
-    "cpu": Budget("paranet-sc-narrow", 32, 16, 8, "direct", 8, "paranet-pu"),
+    "cpu": Budget("paranet-sc-narrow", 32, 30, 8, "direct", 8, "paranet-pu"),
     "paper": Budget("paranet-sc", 128, 200, 200, "joint", 100, "paranet-pu-256"),
 }
 

@@ -90,6 +90,13 @@ def test_paranet_sc_is_table_5():
     assert list(found.items()) == table
 
 
+def test_the_pointwise_stem_ignores_the_order_of_the_pixels_that_it_pools():
+    network, images = ParaNetSc(5, width=32, pointwise=True).eval(), torch.rand(2, 3, 9, 8)
+    swapped = images.unflatten(3, (4, 2)).flip(4).flatten(3)
+    torch.testing.assert_close(network(swapped), network(images))
+    assert not torch.allclose(network(images.flip(3)), network(images))
+
+
 def test_paranet_sc_asks_for_128_or_is_called_a_variant(store, command):
     assert (
         "pgitool encode out.zarr --resolution 128"

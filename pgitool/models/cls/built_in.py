@@ -20,7 +20,7 @@ def _paranet_sc(arguments: dict[str, bool], narrow: bool) -> Model:
     """Muon pays only for the narrow one: on the paper's matrices it takes longer than the step itself."""
     return Model(
         ParaNetSc,
-        {**arguments, "width": 32} if narrow else arguments,
+        {**arguments, "width": 32, "pointwise": True} if narrow else arguments,
         resolution=128,
         augmentation={"dropout": 0.1, "jitter": 0.005},
         muon=narrow,

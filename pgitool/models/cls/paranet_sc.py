@@ -33,17 +33,32 @@ class ChannelAttention(nn.Module):
         return features * gate.sigmoid()[:, :, None, None]
 
 
+def _stem(width: int, pointwise: bool) -> nn.Sequential:
+    """The paper's filter of 7×7 covers three of 1,024 points at 128². At 32² it would blend 49."""
+    if not pointwise:
+        return nn.Sequential(convolution(3, width, 7, 2), nn.ReLU(inplace=True))
+    first, second = convolution(3, width, 1), convolution(width, width, 1)
+    pool = nn.MaxPool2d(2, ceil_mode=True)
+    return nn.Sequential(first, nn.ReLU(inplace=True), second, pool, nn.ReLU(inplace=True))
+
+
 class ParaNetSc(nn.Module):
     """`shuffle` is the paper's control: the same points, in pixels drawn at random."""
 
     replayable = True
 
     def __init__(
-        self, classes: int, sam: bool = True, cam: bool = True, shuffle: bool = False, width: int = 64
+        self,
+        classes: int,
+        sam: bool = True,
+        cam: bool = True,
+        shuffle: bool = False,
+        width: int = 64,
+        pointwise: bool = False,
     ) -> None:
         super().__init__()
         self.shuffle = shuffle
-        stages: list[nn.Module] = [nn.Sequential(convolution(3, width, 7, 2), nn.ReLU(inplace=True))]
+        stages: list[nn.Module] = [_stem(width, pointwise)]
         widths = [share * width for share in (1, 1, 2, 4, 8)]
         stages += [nn.Sequential(Block(i, o, o // i), Block(o, o)) for i, o in pairwise(widths)]
         layers: OrderedDict[str, nn.Module] = OrderedDict()
