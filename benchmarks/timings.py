@@ -19,34 +19,33 @@ QUERY, TEST = "bench/train/bench_0000.off", "meshes/bench/test"
 
 
 def cases(points):
-    """Each command's words, the same in Python, and whether it is also timed on many shapes."""
+    """Each command's words, and the same in Python."""
     yield (
         f"sample meshes s.zarr --points {points}",
         partial(pgitool.sample, "meshes", "s.zarr", points=points),
-        True,
     )
     for mode in ("on-io", "off-io", "pe-net", "descriptor", "direct"):
-        yield f"encode --mode {mode}", partial(pgitool.encode, mode=mode), mode != "on-io"
-    yield "info", pgitool.info, True
-    yield "verify", pgitool.verify, True
-    yield "train cls --epochs 1", partial(pgitool.train_cls, epochs=1), True
-    yield "eval cls", pgitool.eval_cls, True
-    yield "eval cls --variations", partial(pgitool.eval_cls, variations=True), True
-    yield f"predict cls {TEST}", partial(pgitool.predict_cls, TEST), True
-    yield "export --format onnx -o m.onnx", partial(pgitool.export_onnx, None, "m.onnx"), False
-    yield "train seg --epochs 1", partial(pgitool.train_seg, epochs=1), True
-    yield "eval seg", pgitool.eval_seg, True
-    yield f"predict seg {TEST} --category bench", partial(pgitool.predict_seg, TEST, category="bench"), True
-    yield "train paranet --epochs 1", partial(pgitool.train_paranet, epochs=1), False
-    yield f"search meshes/{QUERY}", partial(pgitool.search, f"meshes/{QUERY}"), True
-    yield "search --duplicates", pgitool.find_duplicates, True
-    yield "show", pgitool.show, True
-    yield "show --view map -o map.png", partial(pgitool.show, None, "map.png", view="map"), True
+        yield f"encode --mode {mode}", partial(pgitool.encode, mode=mode)
+    yield "info", pgitool.info
+    yield "verify", pgitool.verify
+    yield "train cls --epochs 1", partial(pgitool.train_cls, epochs=1)
+    yield "eval cls", pgitool.eval_cls
+    yield "eval cls --variations", partial(pgitool.eval_cls, variations=True)
+    yield f"predict cls {TEST}", partial(pgitool.predict_cls, TEST)
+    yield "export --format onnx -o m.onnx", partial(pgitool.export_onnx, None, "m.onnx")
+    yield "train seg --epochs 1", partial(pgitool.train_seg, epochs=1)
+    yield "eval seg", pgitool.eval_seg
+    yield f"predict seg {TEST} --category bench", partial(pgitool.predict_seg, TEST, category="bench")
+    yield "train paranet --epochs 1", partial(pgitool.train_paranet, epochs=1)
+    yield f"search meshes/{QUERY}", partial(pgitool.search, f"meshes/{QUERY}")
+    yield "search --duplicates", pgitool.find_duplicates
+    yield "show", pgitool.show
+    yield "show --view map -o map.png", partial(pgitool.show, None, "map.png", view="map")
     for kind in ("npy", "png", "ply", "npz"):
-        yield f"export --format {kind} -o {kind}", partial(pgitool.export, None, kind, format=kind), True
-    yield "upsample ply dense", partial(pgitool.upsample, "ply", "dense"), False
-    yield "compare dense ply", partial(pgitool.compare, "dense", "ply"), False
-    yield "eval pu", pgitool.eval_pu, False
+        yield f"export --format {kind} -o {kind}", partial(pgitool.export, None, kind, format=kind)
+    yield "upsample ply dense", partial(pgitool.upsample, "ply", "dense")
+    yield "compare dense ply", partial(pgitool.compare, "dense", "ply")
+    yield "eval pu", pgitool.eval_pu
 
 
 def run(data, sizes=SIZES):
@@ -69,7 +68,7 @@ def meshes(count):
 
 def commands(source, count, points):
     """Few shapes also go through the functions, after a first pass to warm them up."""
-    chosen = [case[:2] for case in cases(points) if case[2] or count == FEW]
+    chosen = list(cases(points))
     for _ in range(2 if count == FEW else 0):
         with tempfile.TemporaryDirectory(dir=".") as scratch, chdir(scratch):
             Path("meshes").symlink_to(source)
