@@ -26,6 +26,16 @@ def pick_device(name: str | None = None) -> torch.device:
     return device
 
 
+def numbered(name: str | None) -> str:
+    """The device `name`, with its number: each thread has a current GPU of its own."""
+    device = pick_device(name)
+    return (
+        f"cuda:{torch.cuda.current_device()}"
+        if device.type == "cuda" and device.index is None
+        else str(device)
+    )
+
+
 def turn_on(device: torch.device) -> AbstractContextManager[object]:
     """Threads take turns on a GPU, so that its memory need not grow with the number of cores."""
     return nullcontext() if device.type == "cpu" else _GPU_TURNS

@@ -139,7 +139,10 @@ def test_a_range_of_rounded_parts_is_not_chained_into_one_group():
 
 def test_a_gap_looks_past_identical_shapes():
     near = moved(lump(0), lambda v: v * [1, 1, 1.01])
-    gaps = gaps_of(prints_of([lump(0)] * 20 + [near, moved(lump(0), lambda v: v * [1, 1, 2])]))
+    prints = prints_of([lump(0)] * 20 + [near, moved(lump(0), lambda v: v * [1, 1, 2])])
+    gaps = gaps_of(prints, np.ones(22, bool))
+    assert np.array_equal(gaps_of(prints, np.arange(22) == 20), gaps)
+    assert np.isinf(gaps_of(prints, np.arange(22) == 21)).all()  # two old shapes make no pair
     assert TOLERANCE < gaps[0] < 0.02 and (gaps[:21] == gaps[0]).all() and gaps[21] == np.inf
 
 

@@ -76,6 +76,13 @@ def test_a_classifier_trained_on_the_gpu_predicts_alike_on_the_cpu(store, model)
         assert there.probabilities == pytest.approx(here.probabilities, abs=0.02)
 
 
+@pytest.mark.parametrize("mode", ["on-io", "off-io"])
+def test_a_classifier_trains_on_shapes_that_are_laid_out_again(store, mode):
+    pgi = pgitool.encode(store, mode).name
+    run = pgitool.train_cls(model="window-net", pgi=pgi, epochs=25, device="cuda")
+    assert run.history[-1]["loss"] < run.history[0]["loss"]
+
+
 def test_an_unfolder_trains_alone_and_jointly(store):
     for run in (
         pgitool.train_paranet(epochs=12, device="cuda"),

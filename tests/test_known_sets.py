@@ -65,6 +65,14 @@ def test_a_set_supplies_its_axis_unless_one_is_given(caplog):
     assert axes("own", "mixed.zarr") == {"z"} and "Only some files" in caplog.text
 
 
+def test_a_run_on_sources_of_several_axes_reads_each_file_as_its_store_did():
+    known, own = packed(f"{MODELNET}/ply_data_train0.h5"), packed("own/train.h5", 1)
+    assert axes([MODELNET, own]) == {"y", "z"}
+    pgitool.encode("s.zarr")
+    model = pgitool.load(pgitool.train_cls("s.zarr", epochs=1))
+    assert [model.query(file, None).up for file in (known, own)] == ["y", "z"]
+
+
 def test_a_store_that_took_z_keeps_it_and_so_do_its_queries(monkeypatch, caplog):
     train, test = packed(f"{MODELNET}/ply_data_train0.h5"), packed(f"{MODELNET}/ply_data_test0.h5", 1)
     with monkeypatch.context() as patch:

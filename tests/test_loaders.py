@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 import torch
 
-from pgitool import Augmentation, PgiDataset, PgiError, open_store
+from pgitool import Augmentation, PgiDataset, PgiError, encode, open_store
 from pgitool.data.dataset import ShapeDataset
 from pgitool.data.degraded import DegradedImages
 from pgitool.data.loaders import loading
+from pgitool.tasks.cls.settings import ClsOptions
+from pgitool.tasks.cls.train import Classification
+from pgitool.training.trainer import new_task
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="loaders are forked only on Linux")
 
@@ -47,6 +50,14 @@ def test_degraded_copies_that_loaders_made_are_not_made_again(store, monkeypatch
         loaded = epoch(shapes)[0]
     monkeypatch.setattr("pgitool.data.degraded.degraded_scan", None)
     assert torch.equal(epoch(shapes)[0], loaded)
+
+
+def test_on_io_is_never_run_in_a_loader(store):
+    encode(store, "on-io")
+    shapes = new_task(Classification, open_store(), ClsOptions(model="window-net", pgi="on-io-8"))[0].shapes
+    with loading(shapes, 5, 2):
+        assert not multiprocessing.active_children()
+        assert len(epoch(shapes)[0]) == len(shapes)
 
 
 def test_a_loader_that_dies_is_reported(store):

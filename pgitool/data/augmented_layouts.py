@@ -58,6 +58,8 @@ class KeptLayouts(Points):
     Half of the scaling goes into those copies, and the other half and all else is done to their images.
     """
 
+    forkable = False  # On-IO takes gradients, which torch refuses in a fork of a process with a GPU
+
     def __init__(
         self, store: Store, pgi: str, encoder: Encoder, augmentation: Augmentation, layouts: int, seed: int
     ) -> None:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -31,13 +32,19 @@ Layout = list[torch.Size]
 _work: tuple[Callable[[Tensor], Batch], list[Batch]]  # in a loader: what makes a batch, and the slots
 
 
+def can_load(shapes: Shapes | None) -> TypeGuard[ShapeDataset]:
+    """Forking is safe only under Linux, and not for inputs that say so."""
+    is_held = isinstance(shapes, ShapeDataset) and getattr(shapes.inputs, "forkable", True)
+    return is_held and sys.platform == "linux"
+
+
 @contextmanager
 def loading(shapes: Shapes | None, size: int, processes: int) -> Iterator[None]:
     """Within the block, so many `processes` make the batches of at most `size`, if `shapes` are in memory.
 
     Each batch gets a seed from torch's generator, so the number of processes changes nothing.
     """
-    if not isinstance(shapes, ShapeDataset) or sys.platform != "linux":  # elsewhere, forking is not safe
+    if not can_load(shapes):
         yield
         return
     processes = min(max(processes, 1), MOST_LOADERS)

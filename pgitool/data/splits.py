@@ -72,7 +72,7 @@ def _copies(store: Store, known: np.ndarray, held: np.ndarray) -> np.ndarray:
     """Those of the rows `held` that `eval` would leave out, for a run on `known` that ignores pose."""
     rows, hashes, labels = np.r_[known, held], store.summary["hash"], store.summary["label"]
     prints = store.read(["fingerprint"])["fingerprint"]
-    slack = row_slack(store, rows, gaps_of(prints[rows]))
+    slack = row_slack(store, rows, gaps_of(prints[rows], np.arange(len(rows)) >= len(known)))
     found = copied(prints[known], labels[known], prints[held], labels[held], True, slack)
     found |= among(hashes[held], set(hashes[known].tolist()))
     clouds = sampled_pairs(store, held[~found & ~is_mesh(store, held)], store, known, classifies=True)[0]

@@ -83,17 +83,26 @@ def copied(
     return np.isin(len(known) + np.arange(len(prints)), shape[both][np.isin(groups, groups[is_known[both]])])
 
 
-def gaps_of(prints: np.ndarray) -> np.ndarray:
-    """How far each shape is from the nearest that is not the very same; infinite beyond `MOST_SLACK`."""
+def gaps_of(prints: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """How far each shape is from the nearest that is not the very same; infinite beyond `MOST_SLACK`.
+
+    Only pairs count in which one is marked in `new`.
+    """
     views, shape = views_of(prints)
-    gaps, free = np.full(len(prints), np.inf), pose_free(views)
-    chosen, cell = _cells(free, EXACT)
-    tree, reach, found = tree_of(free[chosen]), MOST_SLACK * _CROWD / max(len(chosen), _CROWD), []
-    for batch in _batches(free[chosen]):
+    gaps, free, is_new = np.full(len(prints), np.inf), pose_free(views), new[shape]
+    for asked, others in (is_new, free), (~is_new, free[is_new]):
+        if asked.any() and len(others):
+            np.minimum.at(gaps, shape[asked], _nearest_other(free[asked], others))
+    return gaps
+
+
+def _nearest_other(features: np.ndarray, others: np.ndarray) -> np.ndarray:
+    (chosen, cell), others = _cells(features, EXACT), others[_cells(others, EXACT)[0]]
+    tree, reach, found = tree_of(others), MOST_SLACK * _CROWD / max(len(others), _CROWD), []
+    for batch in _batches(features[chosen]):
         distances = tree.query(batch, 3, p=np.inf, distance_upper_bound=reach)[0]
         found.append(np.where(distances > EXACT, distances, np.inf).min(axis=1))
-    np.minimum.at(gaps, shape, np.concatenate(found)[cell])
-    return gaps
+    return np.concatenate(found)[cell]
 
 
 def pose_free(views: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from pgitool.geometry.shapes import Cloud, Mesh, Shape
 FEWEST_DECIMALS, FEWEST_DIGITS = 2, 4
 MOST_PLACES = 7  # decimals or digits that are looked for; float32 holds no more
 TRIALS = 8
+ENOUGH = 1 << 16  # points of a cloud
 MARGIN = 3  # times the root mean square of the trials' effects
 
 
@@ -28,7 +29,8 @@ def most_slack(center: np.ndarray, scale: np.ndarray) -> np.ndarray:
 
 def rounding_slack(shape: Shape) -> float:
     """The tolerance that `shape` needs to match its unrounded original; 0 if the usual one will do."""
-    points = np.asarray(shape.points if isinstance(shape, Cloud) else shape.vertices, np.float64)
+    points = shape.points[:: len(shape.points) // ENOUGH + 1] if isinstance(shape, Cloud) else shape.vertices
+    points = np.asarray(points, np.float64)
 
     def view_of(points: np.ndarray) -> np.ndarray:
         placed = Cloud(points) if isinstance(shape, Cloud) else Mesh(points, shape.faces)

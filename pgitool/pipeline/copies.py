@@ -15,7 +15,7 @@ from pgitool.report import log
 from pgitool.store.store import Store
 
 MOST_CLOUDS = 50_000  # to fit to meshes, at about 10 ms each
-PATIENCE = 1000  # files in a row that are not rounded, after which those with larger gaps are not read
+PATIENCE = 1000  # files that are read together; if none is rounded, those with larger gaps are not read
 
 
 def row_slack(store: Store, rows: np.ndarray, gaps: np.ndarray) -> np.ndarray:
@@ -27,12 +27,13 @@ def row_slack(store: Store, rows: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     if not len(near):
         return slack
     center, scale = store.read(["center", "scale"], rows[near]).values()
-    near, fruitless = near[gaps[near] <= most_slack(center, scale)], 0
-    for at in near[np.argsort(gaps[near], kind="stable")]:
-        if (shape := source_shape(store, rows[at])) is not None:
-            slack[at] = rounding_slack(shape)
-        fruitless = 0 if slack[at] else fruitless + 1
-        if fruitless == PATIENCE:
+    near = near[gaps[near] <= most_slack(center, scale)]
+    near = near[np.argsort(gaps[near], kind="stable")]
+    for some in np.split(near, range(PATIENCE, len(near), PATIENCE)):
+        for at in some[np.argsort(rows[some])]:  # a packed file is read fastest in order
+            if (shape := source_shape(store, rows[at])) is not None:
+                slack[at] = rounding_slack(shape)
+        if not slack[some].any():
             break
     return slack
 

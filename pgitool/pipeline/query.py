@@ -68,14 +68,22 @@ def log_left_out(name: object, causes: dict[str, int]) -> None:
 
 
 def read_query(
-    path: Path, item: int, sampling: Sampling, up: str | None, options: ReadOptions = DEFAULT_OPTIONS
+    path: Path,
+    item: int,
+    sampling: Sampling,
+    up: str | None,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    mixed_up: bool = False,
 ) -> Query:
-    """Read and prepare a file. With no `up` axis, its format's is taken, as a store without one did."""
+    """Read and prepare a file. With no `up`, it has its format's axis, or with `mixed_up` its set's."""
     if path.is_dir() and not is_scene(path):
         raise ShapeError("no shapes in this folder", "name meshes or clouds", path)
     shape, name = read_shape(path, item, options), item_name(str(path), item)
     if up is None and (known := known_set(path)):
-        _warn_of_axis(known)
+        if mixed_up:
+            up = known.up
+        else:
+            _warn_of_axis(known)
     try:
         return prepare_query(
             shape, sampling, up or format_up(path), keep_strays=options.keep_strays, name=name

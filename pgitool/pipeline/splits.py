@@ -67,7 +67,7 @@ def settle(store: Store) -> int:
         prints[lacking] = row_fingerprints(store, used[lacking])  # rows of 0.2.0, of sources not named now
     chosen = rows["split"].copy()
     slack, shapes = np.zeros(len(used)), used[is_first & store.good[used]]
-    slack[is_first] = row_slack(store, used[is_first], gaps_of(prints[is_first]))
+    slack[is_first] = row_slack(store, used[is_first], gaps_of(prints[is_first], is_open[used[is_first]]))
     pairs = np.searchsorted(used, _sampled(store, shapes, is_open[shapes]))
     found = choose_splits(held[used], rows["label"][used], hashes, prints, is_first, slack, pairs)
     chosen[is_open] = found[is_open[used]]

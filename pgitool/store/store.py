@@ -120,6 +120,11 @@ class Store:
         ups = {source["up"] for source in self.header["sources"]}
         return ups.pop() if len(ups) == 1 else None
 
+    @property
+    def mixed_up(self) -> bool:
+        """Whether the sources were sampled with different axes, and so each data set with its own."""
+        return len({source["up"] for source in self.header["sources"]}) > 1
+
     def reading(self, source: int | None = None) -> dict[str, Any]:
         """The `ReadOptions` of SOURCE number `source` as keywords; by default those that all share."""
         records = self.header["sources"] if source is None else [self.header["sources"][source]]
@@ -165,7 +170,8 @@ class Store:
             "encoding": encoding and asdict(encoding),
             "encoder": encoding and encoding.weights,
         }
-        return {"sampling": asdict(self.sampling), "up": self.common_up, "reading": self.reading(), **made}
+        axes = {"up": self.common_up, "mixed_up": self.mixed_up}
+        return {"sampling": asdict(self.sampling), **axes, "reading": self.reading(), **made}
 
     def encoded_table(self, name: str) -> Table:
         header = self._encoding_header(name)

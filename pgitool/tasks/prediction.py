@@ -44,9 +44,8 @@ class Predictor(Trained[S]):
 
     def query(self, shape: ShapeLike, up: str | None, name: str | None = CLOUD) -> Query:
         up, (sampling, options) = up or self.settings.up, self.preparation()
-        if isinstance(shape, str | os.PathLike):
-            return read_query(Path(shape), 0, sampling, up, options)
-        if isinstance(shape, Named):
-            return read_query(shape.path, shape.item, sampling, up, options)
+        if isinstance(shape, str | os.PathLike | Named):
+            path, item = (shape.path, shape.item) if isinstance(shape, Named) else (Path(shape), 0)
+            return read_query(path, item, sampling, up, options, self.settings.mixed_up)
         up = up or getattr(shape, "up", "z")
         return prepare_query(as_shape(shape), sampling, up, keep_strays=options.keep_strays, name=name)

@@ -52,7 +52,8 @@ def seen(trained: "Run | Weights", store: Store, rows: np.ndarray, turned: bool 
         known["label"] = NO_LABEL
     prints, labels = row_fingerprints(store, rows), class_keys(store, rows)
     known_prints = fingerprints.unpack(known)
-    known_gaps, gaps = np.split(gaps_of(np.concatenate([known_prints, prints])), [len(known)])
+    both = np.concatenate([known_prints, prints])
+    known_gaps, gaps = np.split(gaps_of(both, np.arange(len(both)) >= len(known)), [len(known)])
     slack = np.r_[_known_slack(known["key"], known_gaps, stores), row_slack(store, rows, gaps)]
     found |= copied(known_prints, known["label"], prints, labels, turned, slack)
     for other in stores:

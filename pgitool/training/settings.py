@@ -94,6 +94,7 @@ class Settings:
     # How its shapes were prepared, and so how new ones must be: see `Store.provenance`.
     sampling: Sampling = field(default_factory=Sampling)
     up: str | None = None
+    mixed_up: bool = False
     reading: dict[str, Any] = field(default_factory=dict)  # the arguments of `ReadOptions`
     pgi: str | None = None
     encoding: Encoding | None = None

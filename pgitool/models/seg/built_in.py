@@ -15,13 +15,6 @@ MODELS["seg"] |= {
         {"widths": [48, 96, 128], "blocks": [1, 2, 2], "extras": 0, "align": False},
         "layouts",
     ),
-    "local-unet-large": Model(
-        partial(CategoryHeads, LocalUnet),
-        {"widths": [96, 160, 256], "blocks": [2, 3, 3], "extras": 0, "align": False},
-        "layouts",
-        effort=8000,
-        batch=32,
-    ),
     "scene-net": Model(
         partial(CategoryHeads, SceneNet),
         {"widths": [32, 48, 64], "blocks": [1, 1, 2], "extras": 0},

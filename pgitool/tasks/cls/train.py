@@ -14,8 +14,10 @@ from pgitool.data.augmented_layouts import FreshLayouts, KeptLayouts
 from pgitool.data.dataset import Shapes, StoreLike
 from pgitool.data.degraded import DegradedImages
 from pgitool.data.inputs import Augment, Batch, Images, Inputs, Points, Vectors, is_ragged
+from pgitool.data.loaders import can_load
 from pgitool.data.splits import labelled_rows
 from pgitool.data.stream import ShapeStream, hold_or_stream
+from pgitool.devices import numbered
 from pgitool.encoders import Encoder
 from pgitool.models.cls.calibrated import Calibrated
 from pgitool.models.interface import loss_of
@@ -89,17 +91,19 @@ class Classification(Task[ClsSettings]):
             if settings.joint:
                 start.load_into(self.network.unfolder, "unfolder")
                 self.network.ragged = is_ragged(store, self.rows)
-        inputs = self._training_inputs()
+        inputs = self._training_inputs(options.device)
         self.shapes, self.val_rows = hold_or_stream(inputs, self.rows, training=True), val
+        if isinstance(inputs, FreshLayouts) and settings.pgi and can_load(self.shapes):
+            inputs.encoder = Encoder.of_store(store, settings.pgi, "cpu")  # loaders cannot use a GPU
         self.val = hold_or_stream(inputs_of(store, settings), val[ranks.current().share(len(val))])
         self.labelled = np.union1d(self.shapes.rows, val)
         log.info("%d shapes train and %d validate", len(self.shapes), len(val))
 
-    def _training_inputs(self) -> Inputs:
+    def _training_inputs(self, device: str | None) -> Inputs:
         store, settings = self.store, self.settings
         pgi, augmentation = settings.pgi, settings.augmentation
         if pgi and settings.layouts != 1:
-            encoder = Encoder.of_store(store, pgi, "cpu")  # loaders cannot use a GPU
+            encoder = Encoder.of_store(store, pgi, numbered(device))
             if settings.layouts is None:
                 return FreshLayouts(store, encoder, augmentation, settings.degraded)
             return KeptLayouts(store, pgi, encoder, augmentation, settings.layouts, settings.seed)

@@ -29,7 +29,7 @@ def onnx_cues(
     sampling, up = Sampling(**metadata["sampling"]), up or metadata["up"]
     options = replace(ReadOptions(**metadata["reading"]), parts="none")
     if isinstance(shape, str | os.PathLike):
-        query = read_query(Path(shape), 0, sampling, up, options)
+        query = read_query(Path(shape), 0, sampling, up, options, metadata["mixed_up"])
     else:
         up = up or getattr(shape, "up", "z")
         query = prepare_query(as_shape(shape), sampling, up, keep_strays=options.keep_strays)

@@ -110,7 +110,8 @@ def read_cloud(store: Store, query: Query, up: str | None) -> np.ndarray:
 
     assert query.path is not None
     options = replace(ReadOptions(**store.reading()), parts="none")
-    return read_query(query.path, query.item, store.sampling, up or store.common_up, options).upright
+    up = up or store.common_up
+    return read_query(query.path, query.item, store.sampling, up, options, store.mixed_up).upright
 
 
 def answer(
