@@ -18,6 +18,7 @@ from pgitool.training.runs import runs_of
 
 MODES = "off-io", "on-io", "direct"
 ABLATIONS = "", "-resnet18", "-no-sam", "-no-cam", "-shuffled"
+POINTWISE_EPOCHS = 30
 PE_NETS = "", "-xyz", "-256", "-512", "-2048", "-depth-2", "-depth-4"
 
 
@@ -32,7 +33,7 @@ class Budget(NamedTuple):
 
 
 BUDGETS = {
-    "cpu": Budget("paranet-sc-narrow", 32, 30, 8, "direct", 8, "paranet-pu"),
+    "cpu": Budget("paranet-sc-narrow", 32, 16, 8, "direct", 8, "paranet-pu"),
     "paper": Budget("paranet-sc", 128, 200, 200, "joint", 100, "paranet-pu-256"),
 }
 
@@ -136,6 +137,10 @@ class Bench(NamedTuple):
         return {
             "strategies": {
                 name: partial(train, budget.classifier, budget.epochs, name) for name in ("joint", *MODES)
+            },
+            "pointwise": {
+                name: partial(train, "paranet-sc-narrow-pointwise", POINTWISE_EPOCHS, name)
+                for name in ("joint", "off-io", "on-io")
             },
             "ablations": {
                 budget.classifier + name: partial(

@@ -20,7 +20,7 @@ def _paranet_sc(arguments: dict[str, bool], narrow: bool) -> Model:
     """Muon pays only for the narrow one: on the paper's matrices it takes longer than the step itself."""
     return Model(
         ParaNetSc,
-        {**arguments, "width": 32, "pointwise": True} if narrow else arguments,
+        {**arguments, "width": 32} if narrow else arguments,
         resolution=128,
         augmentation={"dropout": 0.1, "jitter": 0.005},
         muon=narrow,
@@ -56,6 +56,7 @@ MODELS["cls"] |= {
     ),
     **{f"paranet-sc{name}": _paranet_sc(given, narrow=False) for name, given in _ABLATIONS.items()},
     **{f"paranet-sc-narrow{name}": _paranet_sc(given, narrow=True) for name, given in _ABLATIONS.items()},
+    "paranet-sc-narrow-pointwise": _paranet_sc({"pointwise": True}, narrow=True),
     "pe-net": _pe_net(64, 128, 1024),
     "pe-net-xyz": _pe_net(64, 128, 1024, normals=False),
     "pe-net-256": _pe_net(64, 128, 256),
