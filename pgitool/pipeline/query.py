@@ -1,5 +1,6 @@
 """One shape that is in no store, prepared exactly as a store's rows are."""
 
+import os
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from pgitool.geometry.frames import normalise, upright
 from pgitool.geometry.sampling import Sample, sample_shape
 from pgitool.geometry.shapes import Cloud, Shape
 from pgitool.geometry.surface import Surface
+from pgitool.geometry.validate import ShapeLike, as_shape
 from pgitool.io.formats.scene import is_scene
 from pgitool.io.known_sets import KnownSet, known_set
 from pgitool.io.options import DEFAULT_OPTIONS, ReadOptions
@@ -90,6 +92,21 @@ def read_query(
         )
     except ShapeError as error:
         raise error.at(path) from error
+
+
+def query_of(
+    shape: str | os.PathLike[str] | ShapeLike,
+    sampling: Sampling,
+    up: str | None,
+    options: ReadOptions,
+    mixed_up: bool,
+    name: str | None = CLOUD,
+) -> Query:
+    """Of a file, as `read_query` does, or of a shape in memory that messages call `name`."""
+    if isinstance(shape, str | os.PathLike):
+        return read_query(Path(shape), 0, sampling, up, options, mixed_up)
+    up = up or getattr(shape, "up", "z")
+    return prepare_query(as_shape(shape), sampling, up, keep_strays=options.keep_strays, name=name)
 
 
 @cache

@@ -1,15 +1,14 @@
 """What every task needs to apply a run to files that are in no store."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pgitool.files import Files, as_paths
-from pgitool.geometry.validate import ShapeLike, as_shape
+from pgitool.geometry.validate import ShapeLike
 from pgitool.io.options import ReadOptions
-from pgitool.pipeline.query import CLOUD, Query, prepare_query, read_query
+from pgitool.pipeline.query import CLOUD, Query, query_of, read_query
 from pgitool.pipeline.sources.folders import discover
 from pgitool.settings import Sampling
 from pgitool.training.task import S
@@ -44,8 +43,6 @@ class Predictor(Trained[S]):
 
     def query(self, shape: ShapeLike, up: str | None, name: str | None = CLOUD) -> Query:
         up, (sampling, options) = up or self.settings.up, self.preparation()
-        if isinstance(shape, str | os.PathLike | Named):
-            path, item = (shape.path, shape.item) if isinstance(shape, Named) else (Path(shape), 0)
-            return read_query(path, item, sampling, up, options, self.settings.mixed_up)
-        up = up or getattr(shape, "up", "z")
-        return prepare_query(as_shape(shape), sampling, up, keep_strays=options.keep_strays, name=name)
+        if isinstance(shape, Named):
+            return read_query(shape.path, shape.item, sampling, up, options, self.settings.mixed_up)
+        return query_of(shape, sampling, up, options, self.settings.mixed_up, name)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,9 +10,9 @@ import numpy as np
 
 from pgitool.geometry.colors import sampled_attributes
 from pgitool.geometry.cues import CUES
-from pgitool.geometry.validate import ShapeLike, as_shape
+from pgitool.geometry.validate import ShapeLike
 from pgitool.io.options import ReadOptions
-from pgitool.pipeline.query import prepare_query, read_query
+from pgitool.pipeline.query import query_of
 from pgitool.settings import Sampling
 
 
@@ -28,11 +27,7 @@ def onnx_cues(
         return {}
     sampling, up = Sampling(**metadata["sampling"]), up or metadata["up"]
     options = replace(ReadOptions(**metadata["reading"]), parts="none")
-    if isinstance(shape, str | os.PathLike):
-        query = read_query(Path(shape), 0, sampling, up, options, metadata["mixed_up"])
-    else:
-        up = up or getattr(shape, "up", "z")
-        query = prepare_query(as_shape(shape), sampling, up, keep_strays=options.keep_strays)
+    query = query_of(shape, sampling, up, options, metadata["mixed_up"])
     colors, intensity = (
         None if values is None else values[: query.sample.count]
         for values in sampled_attributes(query.shape, query.sample)
